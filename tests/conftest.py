@@ -1,0 +1,41 @@
+"""Settings and fixtures that all tests share. Tests run in float64 by default."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+jax.config.update("jax_enable_x64", True)
+# Compiling is most of the suite's time, so a second run reuses the first's programs.
+jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])
+def dtype(request):
+    """Run a test in each of JAX's two modes, and give it that mode's float dtype."""
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param
+
+
+@pytest.fixture
+def float32_mode():
+    """Run a test as JAX does out of the box, with float64 disabled."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of published data sets and results, which lies beside the checkout."""
+    folder = ROOT.parent / "shared" / "reference"
+    if not folder.is_dir():
+        reason = f"The reference data is not at {folder}."
+        if os.environ.get("JAXREG_REQUIRE_REFERENCE") == "1":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return folder
