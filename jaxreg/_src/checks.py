@@ -6,6 +6,7 @@ and `poison` into NaN. Outside, `report` turns that status back into its message
 
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -146,10 +147,10 @@ def poison(tree: Tree, valid: Array) -> Tree:
     return jax.tree.map(spoil, tree)
 
 
-def check_size(what: str, size: int, cure: str) -> None:
-    """Refuse, before anything is allocated, a request of over `MAX_ELEMENTS`."""
-    if size > MAX_ELEMENTS:
+def check_size(what: str, size: int, cure: str, *, limit: int = MAX_ELEMENTS) -> None:
+    """Refuse a request that is too large, before anything is allocated."""
+    if size > limit:
         raise ValueError(
-            f"{what} would have about 10^{len(str(size)) - 1} elements, past the size "
-            f"limit of {MAX_ELEMENTS:.0e}. {cure}"
+            f"There would be at least 10^{math.floor(math.log10(size))} {what}, past "
+            f"the size limit of {limit:,}. {cure}"
         )

@@ -196,12 +196,12 @@ def _check_unbounded(prior: Any) -> None:
     support = getattr(prior, "support", None)
     while hasattr(support, "base_constraint"):
         support = support.base_constraint  # type: ignore[union-attr]
-    if callable(support) and hasattr(support, "feasible_like"):
-        if type(support).__name__.lstrip("_") != "Real":
-            raise ValueError(
-                f"The prior's support is {support}, but the solvers search all real "
-                "coefficients. Use a prior with unbounded support."
-            )
+    is_constraint = hasattr(support, "feasible_like")
+    if is_constraint and type(support).__name__.lstrip("_") != "Real":
+        raise ValueError(
+            f"The prior's support is {support}, but the solvers search all real "
+            "coefficients. Use a prior with unbounded support."
+        )
 
 
 def _cast_leaves(role: str, density: Any, dtype: DTypeLike) -> Any:

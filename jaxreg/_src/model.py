@@ -106,7 +106,7 @@ class Model:
         *,
         weights: ArrayLike | None = None,
     ) -> Array:
-        """`Σ weights · log p(y | eta)`, a scalar. A row of weight 0 may hold anything."""
+        """`Σ weights · log p(y | eta)`, a scalar. Rows of weight 0 may hold NaN."""
         params = as_params(params, self.intercept)
         data = as_data(X, y, weights)
         data = data._replace(X=as_features(data.X, len(params.coef)))

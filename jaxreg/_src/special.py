@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import digamma, erfc, gammaln
+from jax.scipy.special import digamma, erfc, gammaincc, gammaln
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -90,6 +90,24 @@ def _poisson_log_mass_jvp(
     by_count = jnp.where(jnp.isinf(log_rate), 0, log_rate) - digamma(count + 1)
     by_log_rate = count - jnp.exp(log_rate)
     return poisson_log_mass(*primals), by_count * d_count + by_log_rate * d_log_rate
+
+
+def poisson_cdf(count: Array, log_rate: Array) -> Array:
+    """P(y ≤ count). JAX's incomplete gamma is slow and inexact for large counts."""
+    shape = count + 1
+    large = shape > 200
+    rate = jnp.minimum(jnp.exp(log_rate), 1e3)
+    exact = gammaincc(jnp.where(large, 1, shape), rate)
+
+    # Temme's uniform expansion (DLMF 8.12), with its coefficients as power series.
+    excess = log_rate - jnp.log(shape)
+    deviance = jnp.maximum(jnp.expm1(excess) - excess, 0)
+    eta = jnp.clip(jnp.sign(excess) * jnp.sqrt(2 * deviance), -2, 2)
+    first = -1 / 3 + eta * (1 / 12 + eta * (-2 / 135 + eta * (1 / 864 + eta / 2835)))
+    second = -1 / 540 + eta * (-1 / 288 + eta / 378)
+    height = jnp.exp(-shape * deviance) / jnp.sqrt(2 * math.pi * shape)
+    uniform = erfc(eta * jnp.sqrt(shape / 2)) / 2 + height * (first + second / shape)
+    return jnp.where(large, uniform, exact)
 
 
 def elastic_log_normaliser(l1: Array, l2: Array) -> Array:
