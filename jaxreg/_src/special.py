@@ -74,7 +74,9 @@ def poisson_log_mass(count: Array, log_rate: Array) -> Array:
     For large counts these terms nearly cancel, so there it is written as the deviance
     from a rate equal to the count, and Stirling's series.
     """
-    direct = times(count, log_rate) - jnp.exp(log_rate) - gammaln(count + 1)
+    # gammaln(1) misses 0 by a rounding error, which would swamp a tiny rate.
+    log_factorial = jnp.where(count == 0, 0, gammaln(count + 1))
+    direct = times(count, log_rate) - jnp.exp(log_rate) - log_factorial
     excess = log_rate - jnp.log(count)
     series = odd_series((1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188), 1 / count)
     peak = -(LOG_2PI + jnp.log(count)) / 2 - series

@@ -42,7 +42,8 @@ def sweep(
         batch_size: The most points that one device evaluates at once, which bounds
             memory. Batches run along the last axis first, so put the penalty there.
         mesh: Devices to divide the grid among. Each receives all of the data, and at
-            the end all of the results.
+            the end all of the results. Such a sweep compiles once in each call; put it
+            under `jax.jit` to reuse the program.
         progress: Whether to show a tqdm bar over the batches, outside `jax.jit`.
 
     Returns:
@@ -64,9 +65,13 @@ def sweep(
 
     devices = 1 if mesh is None else mesh.size
     tiling = _Tiling(lengths, _block_shape(lengths, batch_size, devices))
-    run = functools.partial(_run_round, fn, tiling, mesh, values)
+    run: Callable[..., Any] = functools.partial(_run_round, fn, tiling, mesh)
+    if mesh is not None:
+        # Not cached on `fn`, which would freeze the data that it closes over.
+        run = jax.jit(run)
     rounds = _ceil_div(math.prod(tiling.counts), devices)
-    return jax.tree.map(tiling.assemble, _loop(run, rounds, progress))
+    blocks = _loop(functools.partial(run, values), rounds, progress)
+    return jax.tree.map(tiling.assemble, blocks)
 
 
 class _Tiling(NamedTuple):
@@ -221,11 +226,19 @@ def _length(axis: Any) -> int:
 
 def _stacked(values: Any) -> Any:
     """Turn an axis's values into arrays that lead with that axis."""
-    if isinstance(values, list) and not isinstance(values[0], numbers.Real | list):
-        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *values)
+    if isinstance(values, list):
+        return jax.tree.map(
+            lambda *leaves: _as_axis(leaves), *values, is_leaf=_is_values
+        )
+    return _as_axis(values)
+
+
+def _as_axis(values: Any) -> Array:
     if isinstance(values, jax.Array):
         return values
     with jax.ensure_compile_time_eval():
+        if isinstance(values, tuple) and isinstance(values[0], jax.Array):
+            return jnp.stack(values)
         return jnp.asarray(as_array("An axis of the sweep", values))
 
 
@@ -237,7 +250,7 @@ def _check_options(
             "sweep needs a function and at least one axis. Call sweep(fn, values)."
         )
     if batch_size is not None and not (
-        isinstance(batch_size, numbers.Integral) and batch_size > 0
+        isinstance(batch_size, numbers.Integral) and int(batch_size) > 0
     ):
         raise ValueError(
             f"batch_size is {batch_size}, but must be a positive integer. Pass None to "
