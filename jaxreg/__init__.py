@@ -1,18 +1,28 @@
 """Linear regression in JAX: a model is a likelihood and a prior."""
 
 from jaxreg import bases, likelihoods, priors
+from jaxreg._src.fit import fit
 from jaxreg._src.model import Model, Params
 from jaxreg._src.predictive import Predictive
+from jaxreg._src.results import Fit
+from jaxreg._src.shortcuts import elastic_net, l1_grid, lasso, least_squares, ridge
 from jaxreg._src.status import Status
 from jaxreg._src.sweep import sweep
 
 __all__ = [
+    "Fit",
     "Model",
     "Params",
     "Predictive",
     "Status",
     "bases",
+    "elastic_net",
+    "fit",
+    "l1_grid",
+    "lasso",
+    "least_squares",
     "likelihoods",
     "priors",
+    "ridge",
     "sweep",
 ]

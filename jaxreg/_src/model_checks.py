@@ -11,6 +11,16 @@ from jaxreg._src.masking import mask_unweighted_rows
 from jaxreg._src.model import Model
 
 
+def as_intercept(intercept: Any) -> bool:
+    """Check the `intercept` flag."""
+    if not isinstance(intercept, bool | np.bool_):
+        raise ValueError(
+            f"intercept is {intercept!r}, but must be True or False, and static "
+            "under jax.jit. For a known offset, subtract it from y."
+        )
+    return bool(intercept)
+
+
 def as_model(model: Any, data: Data) -> Model:
     """Check a model's types and shapes, and cast its float leaves to the data's."""
     if not isinstance(model, Model):
@@ -18,16 +28,11 @@ def as_model(model: Any, data: Data) -> Model:
             f"model is a {type(model).__name__}, but must be a jaxreg.Model. Pass "
             "jaxreg.Model(likelihood, prior) first, then X and y."
         )
-    if not isinstance(model.intercept, bool | np.bool_):
-        raise ValueError(
-            f"intercept is {model.intercept!r}, but must be True or False, and static "
-            "under jax.jit. For a known offset, subtract it from y."
-        )
     (n, p), dtype = data.X.shape, data.X.dtype
     return Model(
         density_checks.as_likelihood(model.likelihood, n, dtype),
         density_checks.as_prior(model.prior, p, dtype),
-        intercept=bool(model.intercept),
+        intercept=as_intercept(model.intercept),
     )
 
 

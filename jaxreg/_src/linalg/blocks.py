@@ -1,0 +1,86 @@
+"""Passes over the rows of the data, one cache-sized block at a time.
+
+This is the only code that knows rows may be spread over devices: each shard is reduced where it
+lives, and only the partial results are combined.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import AxisType
+
+T = TypeVar("T")
+
+# Elements in a block: it is centred, weighted and multiplied while it sits in the cache.
+_BLOCK_ELEMENTS = 200_000
+
+
+class Rows(NamedTuple):
+    """Rows of a regression. `weights` is None when all are one."""
+
+    X: Array  # (n, p)
+    y: Array  # (n,)
+    weights: Array | None  # (n,)
+
+
+def shard_count(X: Array) -> int:
+    """Into how many equal parts the rows can be cut so that none straddles two devices."""
+    mesh = jax.typeof(X).sharding.mesh
+    sizes = zip(mesh.axis_sizes, mesh.axis_types or (), strict=False)
+    devices = math.prod(size for size, kind in sizes if kind != AxisType.Manual)
+    return math.gcd(X.shape[0], devices)
+
+
+def map_shards(fn: Callable[[Rows], T], rows: Rows) -> T:
+    """`fn` of each device's own rows, stacked on a leading axis."""
+    count = shard_count(rows.X)
+    if count == 1:
+        return jax.tree.map(lambda leaf: leaf[None], fn(rows))
+    size = len(rows.y) // count
+    return jax.vmap(fn)(jax.tree.map(lambda a: a.reshape(count, size, *a.shape[1:]), rows))
+
+
+def sum_blocks(
+    fn: Callable[[Rows], T],
+    rows: Rows,
+    *,
+    add: Callable[[T, T], T] | None = None,
+    block_rows: int | None = None,
+) -> T:
+    """The sum of `fn` over blocks of rows. `fn` must ignore rows of weight zero."""
+    if block_rows is None:
+        block_rows = min(max(_BLOCK_ELEMENTS // max(rows.X.shape[1], 1), 400), 4096)
+    partial = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows), rows)
+    if add is None or shard_count(rows.X) == 1:
+        return jax.tree.map(lambda leaf: leaf.sum(axis=0), partial)
+    zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), partial)
+    return lax.scan(lambda total, part: (add(total, part), None), zero, partial)[0]
+
+
+def _add(left: T, right: T) -> T:
+    return jax.tree.map(jnp.add, left, right)
+
+
+def _sum_shard(fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], limit: int) -> T:
+    n = len(rows.y)
+    if n <= limit:
+        return fn(rows)
+    count = math.ceil(n / limit)
+    size = math.ceil(n / count)
+
+    def block(index: Array) -> T:
+        # The last block overlaps its neighbour rather than pad, which would copy X.
+        start = jnp.minimum(index * size, n - size)
+        part = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
+        if n % size:
+            fresh = start + jnp.arange(size) >= index * size
+            weights = jnp.ones(size, part.y.dtype) if part.weights is None else part.weights
+            part = part._replace(weights=jnp.where(fresh, weights, 0))
+        return fn(part)
+
+    zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(block, jnp.int32(0)))
+    return lax.fori_loop(0, count, lambda index, total: add(total, block(index)), zero)

@@ -1,0 +1,177 @@
+"""The data in standard units, and their second moments.
+
+Solvers see columns that are centred and divided by a power of two, with each row multiplied by
+the root of its weight. That matrix is never stored: `Design.block` makes it a block at a time.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg.blocks import Rows, map_shards, sum_blocks
+from jaxreg._src.linalg.floats import power_of_two, two_sum
+from jaxreg._src.linalg.lanes import select
+from jaxreg._src.pytree import pytree, static
+
+T = TypeVar("T")
+
+
+class Units(NamedTuple):
+    """A change of units. The mean is `shift + low`, so centring is exact at any offset."""
+
+    shift: Array
+    low: Array
+    unit: Array
+
+    def standardise(self, values: Array) -> Array:
+        """The values, centred and in these units."""
+        return ((values - self.shift) - self.low) * (1 / self.unit)
+
+
+class Moments(NamedTuple):
+    """Second moments in standard units."""
+
+    gram: Array | None  # XᵀX (p, p), where it is worth forming
+    norms: Array  # its diagonal (p,)
+    cross: Array  # Xᵀy (p,)
+    target: Array  # yᵀy
+
+    @property
+    def finite(self) -> Array:
+        """Whether the data hold no NaN or infinity."""
+        return jnp.isfinite(self.norms).all() & jnp.isfinite(self.target)
+
+
+@pytree()
+class Design:
+    """Rows as the user gave them, with the units that standardise them."""
+
+    rows: Rows
+    x_units: Units
+    y_units: Units
+    total: Array  # Σw
+    intercept: bool = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """`(n, p)`."""
+        n, p = self.rows.X.shape
+        return n, p
+
+    @property
+    def finite(self) -> Array:
+        """Whether the rows of non-zero weight hold no NaN or infinity."""
+        return jnp.isfinite(self.x_units.low).all() & jnp.isfinite(self.y_units.low)
+
+    def block(self, rows: Rows) -> tuple[Array, Array]:
+        """Some of the rows as `(X, y)` in standard units, times the root of their weights."""
+        X, y = self.x_units.standardise(rows.X), self.y_units.standardise(rows.y)
+        if rows.weights is None:
+            return X, y
+        root = jnp.sqrt(rows.weights)
+        return select(root > 0, (X * root[:, None], y * root), (0, 0))  # type: ignore[return-value]
+
+    def sum(self, fn: Callable[[Array, Array], T]) -> T:
+        """The sum of `fn(X, y)` over standardised blocks."""
+        return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
+
+    def columns(self, index: Array) -> Self:
+        """The design of the chosen columns."""
+        return dataclasses.replace(
+            self,
+            rows=self.rows._replace(X=self.rows.X.at[:, index].get(mode="clip")),
+            x_units=jax.tree.map(lambda leaf: leaf.at[index].get(mode="clip"), self.x_units),
+        )
+
+    def to_standard(self, coef: Array) -> Array:
+        """The user's coefficients in standard units."""
+        return coef * self.x_units.unit / self.y_units.unit
+
+    def to_user(self, coef: Array) -> Array:
+        """Standard coefficients in the user's units."""
+        return coef * self.y_units.unit / self.x_units.unit
+
+    def intercept_of(self, coef: Array) -> Array:
+        """The user's intercept that goes with standard coefficients `(..., p)`."""
+        x, y, coef = self.x_units, self.y_units, self.to_user(coef)
+        return (y.shift - coef @ x.shift) + (y.low - coef @ x.low)
+
+
+def make_design(rows: Rows, intercept: bool) -> Design:
+    """Find the units in one pass. Without an intercept nothing is centred."""
+    total = jnp.asarray(len(rows.y), rows.y.dtype) if rows.weights is None else rows.weights.sum()
+    # Means are taken about a real row, so a constant column is centred to exactly zero.
+    x_anchor, y_anchor = (leaf.max(axis=0) for leaf in map_shards(_heaviest_row, rows))
+
+    def sums(shard: Rows) -> tuple[Array, Array]:
+        return _weighted_sum(shard.X, x_anchor, shard), _weighted_sum(shard.y, y_anchor, shard)
+
+    def units(anchor: Array, offset: Array) -> Units:
+        unit = power_of_two(jnp.maximum(jnp.abs(anchor), jnp.abs(offset)))
+        if intercept:
+            return Units(*two_sum(anchor, offset), unit)
+        return Units(jnp.zeros_like(unit), 0 * offset, unit)  # zero, but NaN for `finite`
+
+    if rows.weights is None:
+        x_sum, y_sum = (leaf.sum(axis=0) for leaf in map_shards(sums, rows))
+    else:  # Masking defeats XLA's fused reduction, which would then copy X.
+        x_sum, y_sum = sum_blocks(sums, rows)
+    x_units, y_units = units(x_anchor, x_sum / total), units(y_anchor, y_sum / total)
+    return Design(rows, x_units, y_units, total, intercept)
+
+
+def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
+    if rows.weights is None:
+        return rows.X[0], rows.y[0]
+    index = jnp.argmax(rows.weights)
+    present = rows.weights[index] > 0
+    return jnp.where(present, rows.X[index], -jnp.inf), jnp.where(present, rows.y[index], -jnp.inf)
+
+
+def _weighted_sum(values: Array, anchor: Array, rows: Rows) -> Array:
+    if rows.weights is None:
+        return (values - anchor).sum(axis=0)
+    return rows.weights @ select(rows.weights > 0, values - anchor, jnp.zeros((), values.dtype))
+
+
+def gram_moments(design: Design) -> Moments:
+    """All second moments, in one pass."""
+    panels, cross, target = design.sum(lambda X, y: (lower_panels(X), y @ X, y @ y))
+    gram = mirror(panels)
+    return Moments(gram, jnp.diagonal(gram), cross, target)
+
+
+def column_moments(design: Design) -> Moments:
+    """The second moments without the Gram matrix."""
+    return Moments(None, *design.sum(lambda X, y: ((X * X).sum(axis=0), y @ X, y @ y)))
+
+
+def lower_panels(X: Array) -> list[Array]:
+    """The block rows of `XᵀX` up to the diagonal: XLA has no symmetric product of its own."""
+    p = X.shape[1]
+    count = 1 if p < 64 else 2 if p < 256 else 4
+    edges = [p * index // count for index in range(count + 1)]
+    # Left to itself, XLA folds the transpose into a much slower form of the product.
+    return [
+        lax.optimization_barrier(X[:, start:stop].T) @ X[:, :stop]
+        for start, stop in itertools.pairwise(edges)
+    ]
+
+
+def mirror(panels: list[Array]) -> Array:
+    """The symmetric matrix with these `lower_panels`."""
+    p = panels[-1].shape[1]
+    if len(panels) == 1:
+        return panels[0]
+    lower = jnp.concatenate([jnp.pad(a, ((0, 0), (0, p - a.shape[1]))) for a in panels])
+    return jnp.where(jnp.tri(p, dtype=bool), lower, lower.T)
+
+
+def residual_squares(design: Design, coef: Array) -> Array:
+    """`‖y − X coef‖²` from the rows, for each of `coef` `(k, p)`."""
+    return design.sum(lambda X, y: jnp.square(y - coef @ X.T).sum(axis=-1))

@@ -1,0 +1,35 @@
+"""Facts about floating point that the solvers lean on."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def epsilon(like: Array) -> float:
+    """The spacing of this array's floats at one."""
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def power_of_two(size: Array) -> Array:
+    """The power of two in `(size/2, size]`, or one for zero. Dividing by it is exact."""
+    info = jnp.finfo(size.dtype)
+    bits = lax.bitcast_convert_type(size, jnp.dtype(f"int{info.bits}"))
+    power = lax.bitcast_convert_type((bits >> info.nmant) << info.nmant, size.dtype)
+    # Capped so that the reciprocal is a normal number too.
+    return jnp.where(power > 0, jnp.minimum(power, 1 / info.tiny), 1)
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """`a + b` rounded, and exactly what the rounding lost (Knuth)."""
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
+
+
+def inverse_root(value: Array) -> Array:
+    """`1/√value`, and zero where the value is zero."""
+    return jnp.where(value > 0, 1 / jnp.sqrt(jnp.where(value > 0, value, 1)), 0)
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """The quotient, and zero wherever the numerator is zero."""
+    return jnp.where(numerator == 0, 0, numerator / denominator)

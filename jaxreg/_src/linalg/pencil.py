@@ -1,0 +1,77 @@
+"""Solve `(A + s·P) x = b` for many strengths `s` from one decomposition."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.eigenvalue import irregular
+from jaxreg._src.linalg.floats import epsilon
+
+
+class Spectrum(NamedTuple):
+    """`(A + sᵢP)⁻¹ = basis diag(filtersᵢ) basisᵀ`."""
+
+    basis: Array  # (p, p)
+    filters: Array  # (k, p)
+
+    def solve(self, vectors: Array) -> Array:
+        """Row `i` of the vectors, or the only one, times `(A + sᵢP)⁻¹`."""
+        return ((vectors @ self.basis) * self.filters) @ self.basis.T
+
+
+def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
+    """Diagonalise `A` and `P` together.
+
+    Whitening by the middle strength first keeps this accurate on columns of very different
+    scales, where the eigenvalues of `A` itself are mostly rounding, and allows a singular `P`.
+    """
+    usable = (strengths > 0) & jnp.isfinite(strengths)
+    middle = jnp.exp(jnp.where(usable, jnp.log(strengths), 0).sum() / jnp.maximum(usable.sum(), 1))
+    middle = middle.astype(A.dtype)
+    scaled, scale = symmetric.equilibrate(A + middle * symmetric.dense(P))
+    whitener = scale[:, None] * symmetric.inverse_factor(scaled)
+    shares, rotation = jnp.linalg.eigh(symmetric.times(whitener.T, middle * P) @ whitener)
+    filters = 1 / (1 + (strengths[:, None] / middle - 1) * jnp.clip(shares, 0, 1))
+    return Spectrum(whitener @ rotation, filters)
+
+
+def trusted_amplification(like: Array, lanes: int) -> float:
+    """How much a system may amplify rounding before its Gram matrix is not enough.
+
+    A sweep keeps nine digits in float64, where a single fit keeps twelve; float32 keeps five.
+    """
+    if epsilon(like) > 1e-10:
+        return 200.0
+    return 1e7 if lanes > 1 else 1e4
+
+
+def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Array, Array]:
+    """The solutions `(k, p)`, and how much each system amplifies rounding `(k,)`.
+
+    `rhs` is `(k, p)` or `(1, p)`. The amplification is measured on a fixed irregular vector, and
+    is infinite where the decomposition cannot solve for that vector.
+    """
+    strength = strengths[:, None]
+    if len(strengths) > 1:
+        solve = diagonalise(A, P, strengths).solve
+    else:
+        scaled, scale = symmetric.equilibrate(A + strengths[0] * symmetric.dense(P))
+        lower = symmetric.cholesky(scaled)
+
+        def solve(vectors: Array) -> Array:  # type: ignore[misc]
+            return scale * symmetric.cholesky_solve(lower, scale * vectors)
+
+    def apply(vectors: Array) -> Array:
+        return vectors @ A + strength * symmetric.times(vectors, P)
+
+    size = jnp.sqrt(jnp.diagonal(A) + strength * symmetric.diagonal(P))
+    probe = irregular(A)
+    image = solve(size * probe)
+    missed = jnp.abs(apply(image) / size - probe).max(axis=1)
+    amplification = jnp.abs(size * image).max(axis=1)
+    amplification = jnp.where(missed < epsilon(A) ** (1 / 3), amplification, jnp.inf)
+
+    solution = solve(rhs)
+    return solution + solve(rhs - apply(solution)), amplification

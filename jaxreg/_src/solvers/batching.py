@@ -1,0 +1,125 @@
+"""What `vmap` means for a solver.
+
+A solver here is written for many penalties at once, as `solve(data, lanes)`, where every leaf of
+`lanes` and of the result has a leading axis. A single fit is one lane; `vmap` adds more.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.lanes import select
+
+T = TypeVar("T")
+Solver = Callable[[Any, Any], T]
+
+
+def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> Solver[T]:
+    """Make a `vmap` that leaves the data alone add lanes to one call of `solve`.
+
+    A `vmap` over the data maps `solve_among_many` (by default `solve`), and the result is
+    sweepable again, so the nesting of the two does not matter.
+    """
+    swept = custom_vmap(solve)
+
+    @swept.def_vmap
+    def rule(size: int, batched: list[Any], data: Any, lanes: Any) -> tuple[T, Any]:
+        data_batched, lanes_batched = batched
+
+        def merge(leaf: Array, is_batched: bool) -> Array:
+            leaf = leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
+            return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
+
+        if any(jax.tree.leaves(data_batched)):
+            axes = _axes(data_batched, 0), _axes(lanes_batched, 1)
+            over_data = jax.vmap(solve_among_many or solve, axes, out_axes=1)
+            lanes = jax.tree.map(lambda a, b: a.swapaxes(0, 1) if b else a, lanes, lanes_batched)
+            result = sweepable(lambda *args: over_data(*args))(data, lanes)
+            result = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), result)
+        else:
+            merged = jax.tree.map(merge, lanes, lanes_batched)
+            result = jax.tree.map(
+                lambda leaf: leaf.reshape(size, len(leaf) // max(size, 1), *leaf.shape[1:]),
+                swept(data, merged),
+            )
+        return result, jax.tree.map(lambda _: True, result)
+
+    return swept  # type: ignore[no-any-return,unused-ignore]
+
+
+def _axes(batched: Any, axis: int) -> Any:
+    return jax.tree.map(lambda is_batched: axis if is_batched else None, batched)
+
+
+def one_lane(solve: Solver[T], data: Any, lane: Any) -> T:
+    """Call a solver for a single penalty."""
+    result = solve(data, jax.tree.map(lambda leaf: leaf[None], lane))
+    return jax.tree.map(lambda leaf: leaf[0], result)
+
+
+def by_shape(solve: Callable[[Array, Array], T], penalties: Array, p: int) -> T:
+    """Call `solve(shape, strengths)` once for each group of proportional penalties.
+
+    `penalties` is `(k,)`, `(k, p)` or `(k, p, p)`. A lane that is outside the group, negative or
+    not finite has strength NaN, and `solve` must spend no effort on it.
+    """
+    if penalties.ndim == 1:
+        valid = (penalties >= 0) & jnp.isfinite(penalties)
+        return solve(jnp.ones(p, penalties.dtype), jnp.where(valid, penalties, jnp.nan))
+
+    axes = tuple(range(1, penalties.ndim))
+    largest = jnp.abs(penalties).max(axis=axes, keepdims=True)
+    shapes = jnp.where(largest > 0, penalties / largest, 1)
+    valid = jnp.isfinite(penalties).all(axis=axes)
+    if penalties.ndim == 2:
+        valid &= (penalties >= 0).all(axis=1)
+    strengths = jnp.where(valid, largest.ravel(), jnp.nan)
+    if len(penalties) == 1:
+        return solve(shapes[0], strengths)
+
+    def solve_group(state: tuple[Array, T]) -> tuple[Array, T]:
+        pending, results = state
+        first = jnp.argmax(pending)
+        close = jnp.abs(shapes - shapes[first]) <= 16 * epsilon(shapes) * jnp.abs(shapes)
+        group = pending & close.all(axis=axes).at[first].set(True)
+        solved = solve(shapes[first], jnp.where(group, strengths, jnp.nan))
+        return pending & ~group, select(group, solved, results)
+
+    blank = jax.eval_shape(solve, shapes[0], strengths)
+    start = valid, jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), blank)
+    return lax.while_loop(lambda state: state[0].any(), solve_group, start)[1]
+
+
+def in_turn(fn: Callable[..., T], batch_size: int | None = None) -> Callable[..., T]:
+    """Make `vmap` of `fn` a loop, over single problems or over batches of `batch_size`.
+
+    In one batch every problem waits for the slowest, and large ones push each other out of the
+    cache. Arguments that `vmap` does not batch stay shared.
+    """
+    looped = custom_vmap(fn)
+
+    @looped.def_vmap
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
+        leaves, tree = jax.tree.flatten(args)
+        flags = jax.tree.leaves(batched)
+
+        def call(own: list[Array | None]) -> T:
+            merged = [
+                leaf if mine is None else mine for mine, leaf in zip(own, leaves, strict=True)
+            ]
+            return (
+                looped(*tree.unflatten(merged))
+                if batch_size is None
+                else fn(*tree.unflatten(merged))
+            )
+
+        own = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
+        result = lax.map(call, own, batch_size=batch_size)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return looped  # type: ignore[no-any-return,unused-ignore]

@@ -1,0 +1,139 @@
+"""Least squares and ridge in closed form: `(XᵀX + P)⁻¹ Xᵀy`.
+
+Every penalty of a sweep is solved from one decomposition of the Gram matrix. A penalty for which
+that would lose too many digits is solved again from the rows, and refined.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.design import Design, Moments, residual_squares
+from jaxreg._src.linalg.factor import factorise
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+from jaxreg._src.linalg.lanes import redo, when
+from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+from jaxreg._src.linalg.refine import refine
+from jaxreg._src.solvers import dual
+from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
+from jaxreg._src.solvers.solution import Solution
+from jaxreg._src.status import Status
+
+# Least squares is refined as soon as two digits are at risk.
+_LEAST_SQUARES_LOSS = 100
+
+
+class _Answer(NamedTuple):
+    coef: Array  # in standard units
+    intercept: Array
+    rss: Array
+    deficient: Array
+
+
+def is_wide(design: Design, l2: Array | None) -> bool:
+    """Whether to work with the n × n kernel rather than the p × p Gram matrix."""
+    n, p = design.shape
+    return p > max(2 * n, 128) and (l2 is None or l2.ndim < 2)
+
+
+def standard_precision(design: Design, precision: Array) -> Array:
+    """A `(p,)` or `(p, p)` precision in standard units."""
+    limit = jnp.finfo(precision.dtype).max ** 0.25
+    return symmetric.rescale(precision, jnp.minimum(1 / design.x_units.unit, limit))
+
+
+def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:
+    design, moments = data
+
+    def solve_shape(shape: Array, strengths: Array) -> Solution:
+        if moments is None:
+            coef, rss, optimality, deficient = dual.solve(design, shape, strengths)
+            answer = _Answer(coef, design.intercept_of(coef), rss, deficient)
+        else:
+            precision = standard_precision(design, shape)
+            answer, optimality = _solve_tall(design, moments, precision, strengths, l2 is None)
+        return Solution(
+            design.to_user(answer.coef),
+            answer.intercept,
+            jnp.sqrt(answer.rss / design.total) * design.y_units.unit,
+            jnp.zeros(len(strengths), jnp.int32),
+            optimality,
+            jnp.where(answer.deficient, jnp.int32(Status.RANK_DEFICIENT), jnp.int32(Status.OK)),
+        )
+
+    penalties = jnp.zeros(1, design.total.dtype) if l2 is None else l2
+    return by_shape(solve_shape, penalties, design.shape[1])
+
+
+def _solve_tall(
+    design: Design, moments: Moments, precision: Array, strengths: Array, unpenalised: bool
+) -> tuple[_Answer, Array]:
+    gram, norms, cross, target = moments
+    assert gram is not None
+    live = jnp.isfinite(strengths) & moments.finite
+    coef, amplification = solve_pencil(gram, precision, strengths, cross[None])
+    correlation = cross - coef @ gram
+    rss = target - jnp.sum(coef * (cross + correlation), axis=1)
+    intercept = design.intercept_of(coef)
+
+    slope = correlation - strengths[:, None] * symmetric.times(coef, precision)
+    size = norms + strengths[:, None] * symmetric.diagonal(precision)
+    optimality = ratio(jnp.abs(slope * inverse_root(size)).max(axis=1), jnp.sqrt(target))
+    rss_cancels = rss < epsilon(rss) ** 0.25 * (target + jnp.square(coef) @ norms)
+
+    if unpenalised:
+        noise = jnp.sqrt(rss / design.total) * design.y_units.unit
+        terms = jnp.abs(design.to_user(coef)) @ jnp.abs(design.x_units.shift)
+        loss = jnp.maximum(amplification, ratio(terms, jnp.abs(intercept) + noise))
+        doubtful = ~(loss < _LEAST_SQUARES_LOSS) | rss_cancels
+    else:
+        doubtful = ~(amplification < trusted_amplification(gram, len(strengths)))
+        rss = when(live & rss_cancels & ~doubtful, lambda: residual_squares(design, coef), rss)
+
+    def from_rows(index: Array, _: object) -> tuple[_Answer, Array]:
+        own = strengths[index] * precision
+        factor = factorise(design, gram, own)
+        refined = refine(design, factor, own)
+        slope = cross - refined.coef @ gram - symmetric.times(refined.coef, own)
+        error = ratio(jnp.abs(slope * inverse_root(size[index])).max(), jnp.sqrt(target))
+        return _Answer(*refined, factor.nullity > 0), error
+
+    answer = _Answer(coef, intercept, rss, jnp.zeros_like(live))
+    return redo(live & doubtful, from_rows, (answer, optimality))
+
+
+def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) -> Array:
+    (design, moments), (l2, vectors) = data, lanes
+    unit = design.x_units.unit
+    vectors = vectors / unit
+
+    def solve_shape(shape: Array, strengths: Array) -> Array:
+        if moments is None:
+            return dual.inverse(design, shape, strengths, vectors)
+        gram = moments.gram
+        assert gram is not None
+        precision = standard_precision(design, shape)
+        result, amplification = solve_pencil(gram, precision, strengths, vectors)
+        doubtful = ~(amplification < trusted_amplification(gram, len(strengths)))
+        return redo(
+            doubtful & jnp.isfinite(strengths) & moments.finite,
+            lambda i, _: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
+            result,
+        )
+
+    return by_shape(solve_shape, l2, design.shape[1]) / unit
+
+
+_sweep = sweepable(_solve)
+
+inverse = sweepable(_inverse)
+"""`inverse((design, moments), (l2, vectors))`: `(XᵀX + l2)⁺ vector`, in the user's units."""
+
+
+def fit(design: Design, moments: Moments | None, l2: Array | None) -> Solution:
+    """The fit under one precision, or none. The moments are None exactly when `is_wide`."""
+    if l2 is None:
+        return one_lane(_solve, (design, moments), None)
+    return one_lane(_sweep, (design, moments), l2)

@@ -1,0 +1,142 @@
+"""Ridge on wide data, through the n × n kernel: `Zᵀ(ZZᵀ + λI)⁻¹y`.
+
+`Z` is X with each column multiplied by its prior scale, which makes the penalty `λ‖φ‖²`. Where the
+kernel is ill-conditioned, or some coefficients are free, the SVD of `Z` takes over. Coefficients
+and vectors are in standard units.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg.design import Design, lower_panels, mirror
+from jaxreg._src.linalg.factor import rank_cutoff
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+
+
+class Scaled(NamedTuple):
+    """A wide problem in the coordinates `φ = coef / scale`."""
+
+    X: Array
+    y: Array
+    scale: Array  # (p,), zero for a free coefficient
+    free_scale: Array  # (p,), the user's unit for a free coefficient, else zero
+    strengths: Array  # (k,)
+
+    @property
+    def Z(self) -> Array:
+        """The penalised columns."""
+        return self.X * self.scale
+
+
+class Thin(NamedTuple):
+    """A thin SVD `left diag(values) right`, with negligible directions set to zero."""
+
+    left: Array
+    values: Array
+    right: Array
+
+    @property
+    def reciprocals(self) -> Array:
+        """The singular values of the pseudo-inverse."""
+        return ratio((self.values > 0).astype(self.values.dtype), self.values)
+
+
+def scale_by_prior(design: Design, shape: Array, strengths: Array) -> Scaled:
+    """The problem whose precision is `strength · shape`, with `shape` `(p,)`."""
+    unit = design.x_units.unit
+    scale = unit * inverse_root(shape)
+    largest = jnp.where(scale.max() > 0, scale.max(), 1)
+    free_scale = jnp.where(shape == 0, unit / unit.max(), 0)
+    X, y = design.block(design.rows)
+    return Scaled(X, y, scale / largest, free_scale, strengths / largest / largest)
+
+
+def kernel(design: Design, Z: Array) -> Array:
+    """`ZZᵀ`, made regular along the directions that centring and zero weights have emptied."""
+    matrix = mirror(lower_panels(Z.T))
+    fill = jnp.diagonal(matrix).mean()
+    weights = jnp.ones_like(matrix[0]) if design.rows.weights is None else design.rows.weights
+    if design.intercept:
+        root = jnp.sqrt(weights / design.total)
+        matrix += fill * jnp.outer(root, root)
+    return matrix + jnp.diag(jnp.where(weights > 0, 0, fill))
+
+
+def thin_svd(matrix: Array, size: Array | None = None) -> Thin:
+    """The SVD of a wide matrix. `size` is its norm before any projection shrank it."""
+    right, values, left = jnp.linalg.svd(matrix.T, full_matrices=False)
+    kept = values > rank_cutoff(values) * (values[0] if size is None else size)
+    return Thin(left.T * kept, values * kept, right.T * kept[:, None])
+
+
+def solve(design: Design, shape: Array, strengths: Array) -> tuple[Array, Array, Array, Array]:
+    """For each strength: coefficients, RSS, optimality, and whether the answer is not unique."""
+    problem = scale_by_prior(design, shape, strengths)
+    X, y, scale, _, strengths = problem
+    strength = strengths[:, None]
+    matrix = kernel(design, problem.Z)
+    weights, doubtful = _through_kernel(matrix, problem, y[None])
+    # The residual is λ times the kernel's weights, so a trusted lane needs no further pass.
+    rss = jnp.square(strength * weights).sum(axis=1)
+    coef = scale * (weights @ problem.Z)
+
+    def measure(coef: Array, residual: Array) -> Array:
+        slope = residual @ X - strength * ratio(coef * (scale > 0), jnp.square(scale))
+        size = jnp.square(X).sum(axis=0) + ratio(strength * (scale > 0), jnp.square(scale))
+        return ratio(jnp.abs(slope * inverse_root(size)).max(axis=1), jnp.linalg.norm(y))
+
+    def careful() -> tuple[Array, Array, Array, Array]:
+        coef, free_deficient = _through_svd(problem, y, jnp.zeros_like(X[:1]))
+        residual = y - coef @ X.T
+        optimality = measure(coef, residual)
+        # A direction dropped as rounding was a real one if the gradient has not vanished.
+        deficient = free_deficient | (optimality > epsilon(X) ** 0.5)
+        return coef, jnp.square(residual).sum(axis=1), optimality, deficient
+
+    missed = jnp.abs(y - (weights @ matrix + strength * weights)).max(axis=1)
+    fast = coef, rss, ratio(missed, jnp.linalg.norm(y)), jnp.zeros_like(doubtful)
+    coef, rss, optimality, deficient = when(doubtful, careful, fast)
+    return coef, rss, optimality, deficient | (strengths == 0)
+
+
+def inverse(design: Design, shape: Array, strengths: Array, vectors: Array) -> Array:
+    """`(XᵀX + P)⁺ vector` for each strength and its vector."""
+    problem = scale_by_prior(design, shape, strengths)
+    Z, scaled = problem.Z, vectors * problem.scale
+    weights, doubtful = _through_kernel(kernel(design, Z), problem, scaled @ Z.T)
+    result = problem.scale * (scaled - weights @ Z) / problem.strengths[:, None]
+    silent = jnp.zeros_like(problem.y)
+    return when(
+        doubtful | (strengths == 0), lambda: _through_svd(problem, silent, vectors)[0], result
+    )
+
+
+def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:
+    """`(ZZᵀ + λI)⁻¹ rhs`, and the lanes for which that is not to be trusted."""
+    strengths = problem.strengths
+    weights, amplification = solve_pencil(matrix, jnp.ones_like(problem.y), strengths, rhs)
+    doubtful = ~(amplification < trusted_amplification(matrix, len(strengths)))
+    doubtful |= problem.free_scale.any()
+    return weights, doubtful & jnp.isfinite(strengths) & jnp.isfinite(matrix).all()
+
+
+def _through_svd(problem: Scaled, y: Array, tilt: Array) -> tuple[Array, Array]:
+    """Minimise the penalised squares less `tiltᵀcoef`, with the free columns projected out."""
+    Z, strength = problem.Z, problem.strengths[:, None]
+    free = thin_svd(problem.X * problem.free_scale)
+    # A tilt on the free coefficients is the same as a change of y.
+    change = ((tilt * problem.free_scale) @ free.right.T * free.reciprocals) @ free.left.T
+    y, tilt = y + change, tilt * problem.scale - change @ Z
+
+    size = jnp.linalg.norm(Z, axis=0).max()
+    left, values, right = thin_svd(Z - free.left @ (free.left.T @ Z), size)
+    inside = tilt @ right.T
+    outside = jnp.where(strength > 0, (tilt - inside @ right) / strength, 0)
+    penalised = ratio(values * (y @ left) + inside, jnp.square(values) + strength) @ right + outside
+    unpenalised = ((y - penalised @ Z.T) @ free.left * free.reciprocals) @ free.right
+    deficient = jnp.count_nonzero(free.values) < jnp.count_nonzero(problem.free_scale)
+    return problem.scale * penalised + problem.free_scale * unpenalised, deficient

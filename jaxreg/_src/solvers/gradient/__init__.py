@@ -1,0 +1,1 @@
+"""Any smooth likelihood under any prior, by optax."""

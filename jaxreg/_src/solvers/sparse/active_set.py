@@ -1,0 +1,79 @@
+"""An active-set method that finishes any one penalty from any start.
+
+With the signs fixed the problem is a linear system. Each step moves towards its solution and drops
+the coefficients that would change sign; once none does, the worst violators join. The objective
+only falls. A column that the support already spans gives a very long step, which ends where some
+other coefficient reaches zero, so the two swap as in the simplex method.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.solvers.sparse.problem import Point, Problem
+from jaxreg._src.solvers.sparse.support import solve_on
+
+_STEP_LENGTHS = (1, 0.5, 0.2, 0.05, 0)
+# Full steps that gain nothing but rounding, before the solver gives up.
+_PATIENCE = 8
+
+
+class _State(NamedTuple):
+    point: Point
+    coef: Array  # the next to evaluate
+    signs: Array
+    stationary: Array  # whether the last step was a full one
+    gained: Array  # since the last full step
+    idle: Array
+    going: Array
+
+
+def finish(problem: Problem, l1: Array, l2: Array, start: Array, steps: Array) -> Point:
+    """Solve for one penalty, with `l1`, `l2` and `start` all `(p,)`."""
+
+    def iterate(state: _State) -> _State:
+        point = problem.evaluate(state.coef, state.point.steps + 1)
+        going = ~problem.certify(point, l1, l2)[1] & jnp.isfinite(point.rss)
+        going &= (point.steps < problem.max_steps) & (state.idle < _PATIENCE)
+        state = state._replace(point=point, going=going)
+        return lax.cond(going, lambda: _step(problem, l1, l2, state), lambda: state)  # type: ignore[no-any-return]
+
+    zero, true = jnp.zeros((), start.dtype), jnp.array(True)
+    point = Point(start, start, zero, steps - 1)
+    state = _State(point, start, jnp.sign(start), true, zero, jnp.int32(0), true)
+    return lax.while_loop(lambda state: state.going, iterate, state).point
+
+
+def _step(problem: Problem, l1: Array, l2: Array, state: _State) -> _State:
+    coef, signs = state.coef, state.signs
+    slope = state.point.correlation - l2 * coef
+    excess = jnp.abs(slope) - l1 - problem.rounding(coef) / 2
+    excess = jnp.where(signs == 0, excess * inverse_root(problem.moments.norms + l2), 0)
+    joining = state.stationary & (excess > 0) & (excess >= excess.max() / 20)
+    # Without a ridge, columns beyond the number of rows could only leave again one by one.
+    count = jnp.count_nonzero(signs)
+    room = jnp.where(l2.any(), 2 * count + 64, problem.design.shape[0] - count)
+    joining &= (jnp.cumsum(joining) < room) | (excess == excess.max())
+    signs = jnp.where(joining, jnp.sign(slope), signs)
+
+    force = jnp.where(signs != 0, slope - l1 * signs, 0)
+    direction = solve_on(problem.design, problem.moments, signs != 0, l2, force)
+    reach = jnp.where((l1 > 0) & (direction * signs < 0), jnp.abs(coef / direction), jnp.inf)
+    lengths = jnp.maximum(jnp.array(_STEP_LENGTHS, coef.dtype), jnp.minimum(reach.min(), 1))
+    dropped = reach <= lengths[:, None]
+    moves = jnp.where(dropped, -coef, lengths[:, None] * direction)
+    gains = moves @ force - (problem.curvature(moves) + jnp.square(moves) @ l2) / 2
+    best = jnp.argmax(gains)
+
+    stationary = ~dropped[best].any()
+    gained = state.gained + gains[best]
+    wasted = stationary & ~(gained > epsilon(coef) ** 1.5 * problem.moments.target)
+    return state._replace(
+        coef=coef + moves[best],
+        signs=jnp.where(dropped[best], 0, signs),
+        stationary=stationary,
+        gained=jnp.where(stationary, 0, gained),
+        idle=state.idle + wasted,
+    )

@@ -1,0 +1,188 @@
+"""The exact LASSO path, one pivot at a time.
+
+Between events the solution is linear in the penalty λ. Each feature holds `value + λ·slope`: its
+coefficient while it is active, and its correlation with the residual while it is not. A feature
+enters or leaves by one step of the sweep operator on the Gram matrix. Columns have unit norm.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg.floats import epsilon
+
+# Rank-one updates wait until this many can be applied by one matrix product.
+_HELD_UPDATES = 32
+
+
+class Segment(NamedTuple):
+    """A straight piece of the path."""
+
+    value: Array
+    slope: Array
+    pivots: Array  # the tableau's diagonal: at most −1 if active, from 0 to 1 if not
+    pull: Array  # weight × sign of each active feature
+    top: Array  # the penalty at which the piece begins
+
+    @property
+    def active(self) -> Array:
+        """Which features have a coefficient."""
+        return self.pivots < -0.5
+
+    @property
+    def line(self) -> Array:
+        """The coefficients' value and slope, `(2, m)`."""
+        return jnp.where(self.active, jnp.stack([self.value, self.slope]), 0)
+
+
+class Tableau(NamedTuple):
+    """The Gram matrix swept on the active features, and the path that it gives."""
+
+    matrix: Array
+    segment: Segment
+
+
+class Path(NamedTuple):
+    """The solutions at a grid of penalties."""
+
+    coef: Array  # (k, m)
+    steps: Array  # (k,), the pivots that led to each
+    reached: Array  # (k,)
+    end: Tableau
+    pivots: Array
+
+
+class _Record(NamedTuple):
+    lines: Array  # (k, 2, m): the segments that hold a grid point
+    owner: Array  # (k,): which of them holds each
+    steps: Array
+    open: Array  # (k,): the grid points still below the path
+
+
+class _Walk(NamedTuple):
+    segment: Segment
+    record: _Record
+    steps: Array
+    going: Array
+
+
+def unbounded(like: Array) -> Array:
+    """The penalty above every event, at which free features enter."""
+    return jnp.asarray(jnp.finfo(like.dtype).max ** 0.75, like.dtype)
+
+
+def begin(gram: Array, cross: Array) -> Tableau:
+    """The tableau with nothing active."""
+    zero = jnp.zeros_like(cross)
+    return Tableau(gram, Segment(cross, zero, jnp.diagonal(gram), zero, unbounded(cross)))
+
+
+def follow(
+    start: Tableau,
+    weight: Array,
+    grid: Array,
+    resolution: Array,
+    max_pivots: Array,
+    floor: Array | float = 0.0,
+) -> Path:
+    """Lower the penalty `λ·weight` through the grid, which may be in any order or hold NaN.
+
+    The walk also ends after `max_pivots`, or where the next event is below `floor`.
+    """
+    m, k = len(weight), len(grid)
+    position = jnp.arange(m, dtype=jnp.int32)
+
+    def advance(walk: _Walk, matrix: Array, held: Array | None) -> tuple[_Walk, Array, Array]:
+        segment, record = walk.segment, walk.record
+        events = _events(segment, weight, resolution)
+        index = lax.argmax(events, 0, jnp.int32)
+        event = jnp.minimum(events[index], segment.top)
+        row = jnp.minimum(k - record.open.sum(dtype=jnp.int32), k - 1)
+        record = _Record(
+            lax.dynamic_update_index_in_dim(record.lines, segment.line, row, 0),
+            jnp.where(record.open, row, record.owner),
+            jnp.where(record.open, walk.steps, record.steps),
+            record.open & (grid < jnp.maximum(event, floor)),
+        )
+        going = record.open.any() & (walk.steps < max_pivots) & (event >= floor)
+
+        column = matrix[index]
+        if held is not None:
+            column -= held[1, :, index] @ held[0]
+        here, pivot = position == index, segment.pivots[index]
+        rate = jnp.where(going, 1 / pivot, 0)
+        column = jnp.where(here, pivot - jnp.sign(pivot), column)
+        segment = _pivot(segment, column, here & going, index, rate, weight[index])
+        segment = segment._replace(top=jnp.where(going, event, segment.top))
+        return _Walk(segment, record, walk.steps + going, going), column, column * rate
+
+    def update_at_once(state: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
+        walk, column, scaled = advance(*state, None)
+        return walk, state[1] - jnp.outer(column, scaled)
+
+    def update_in_blocks(state: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
+        walk, matrix = state
+
+        def hold(inner: tuple[_Walk, Array, Array]) -> tuple[_Walk, Array, Array]:
+            walk, held, count = inner
+            walk, column, scaled = advance(walk, matrix, held)
+            held = lax.dynamic_update_index_in_dim(held, jnp.stack([column, scaled]), count, 1)
+            return walk, held, count + 1
+
+        walk, held, _ = lax.while_loop(
+            lambda inner: inner[0].going & (inner[2] < _HELD_UPDATES),
+            hold,
+            (walk, jnp.zeros((2, _HELD_UPDATES, m), matrix.dtype), jnp.int32(0)),
+        )
+        return walk, matrix - lax.optimization_barrier(held[0].T) @ held[1]
+
+    counts = jnp.zeros(k, jnp.int32)
+    record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, grid >= 0)
+    walk, matrix = lax.while_loop(
+        lambda state: state[0].going,
+        update_at_once if m <= 2 * _HELD_UPDATES else update_in_blocks,
+        (_Walk(start.segment, record, jnp.int32(0), record.open.any()), start.matrix),
+    )
+
+    record, segment = walk.record, walk.segment
+    lines = record.lines.at[record.owner].get(mode="promise_in_bounds")
+    # A grid point that was not reached takes the last point that was.
+    penalty = jnp.where(record.open, segment.top, grid)
+    coef = lines[:, 0] + penalty[:, None] * lines[:, 1]
+    coef = jnp.where(jnp.abs(coef) > resolution, coef, 0)
+    matrix = jnp.where(jnp.eye(m, dtype=bool), segment.pivots, matrix)
+    return Path(coef, record.steps, ~record.open, Tableau(matrix, segment), walk.steps)
+
+
+def _events(segment: Segment, weight: Array, resolution: Array) -> Array:
+    """The penalty at which each feature would enter or leave, or zero if it never would."""
+    value, slope, pivots, pull, _ = segment
+    active = segment.active
+    approach = jnp.where(
+        active, jnp.sign(pull) * slope, weight - jnp.sign(value) * slope
+    )  # how fast λ closes in on the event
+    # A column that the active ones span may not enter: its pivot would be rounding.
+    possible = jnp.where(active, pull * value < 0, pivots > epsilon(value) ** 0.7)
+    possible &= (jnp.abs(value) > resolution) | (weight == 0)
+    events = jnp.where((approach > 0) & (weight > 0), jnp.abs(value) / approach, jnp.inf)
+    return jnp.where(possible, jnp.minimum(events, unbounded(value)), 0)
+
+
+def _pivot(
+    segment: Segment, column: Array, here: Array, index: Array, rate: Array, weight: Array
+) -> Segment:
+    """Move the feature at `index` into or out of the active set; `rate` is 1/pivot, or zero."""
+    entering = rate > 0
+    pull = jnp.where(entering, weight * jnp.sign(segment.value[index]), 0)
+    value = segment.value[index] * rate
+    slope = (segment.slope[index] - pull) * rate
+    return Segment(
+        jnp.where(here, jnp.where(entering, value, -value), segment.value - column * value),
+        jnp.where(
+            here, jnp.where(entering, slope, segment.pull - slope), segment.slope - column * slope
+        ),
+        jnp.where(here, -rate, segment.pivots - jnp.square(column) * rate),
+        jnp.where(here, pull, segment.pull),
+        segment.top,
+    )

@@ -1,0 +1,89 @@
+"""The elastic net in standard units, and the certificate that it is solved."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg.design import Design, Moments
+from jaxreg._src.linalg.floats import epsilon, ratio
+
+
+class Point(NamedTuple):
+    """Coefficients with what their optimality depends on. Each has a leading axis of lanes."""
+
+    coef: Array
+    correlation: Array  # Xᵀ(y − X coef)
+    rss: Array
+    steps: Array
+
+
+class Problem(NamedTuple):
+    """`½‖y − X coef‖² + Σ l1·|coef| + ½ Σ l2·coef²`, less its penalties."""
+
+    design: Design
+    moments: Moments
+    tol: Array
+    max_steps: Array
+
+    @property
+    def resolution(self) -> Array:
+        """A correlation with a unit column, or its coefficient, below this is rounding."""
+        return 8 * epsilon(self.moments.target) * jnp.sqrt(self.moments.target)
+
+    def from_gram(self, coef: Array, steps: Array) -> Point:
+        """Evaluate coefficients `(k, p)` from the Gram matrix."""
+        gram, _, cross, target = self.moments
+        assert gram is not None
+        correlation = cross - coef @ gram
+        rss = target - jnp.sum(coef * (cross + correlation), axis=-1)
+        return Point(coef, correlation, jnp.maximum(rss, 0), steps)
+
+    def evaluate(self, coef: Array, steps: Array) -> Point:
+        """Evaluate coefficients accurately: from the rows, unless a float64 Gram is at hand."""
+        if self.moments.gram is not None and epsilon(coef) < 1e-10:
+            return self.from_gram(coef, steps)
+
+        def sums(X: Array, y: Array) -> tuple[Array, Array]:
+            residual = y - coef @ X.T
+            return residual @ X, jnp.square(residual).sum(axis=-1)
+
+        return Point(coef, *self.design.sum(sums), steps)
+
+    def curvature(self, moves: Array) -> Array:
+        """`‖X move‖²` for each of `moves` `(k, p)`."""
+        if self.moments.gram is not None:
+            return jnp.sum((moves @ self.moments.gram) * moves, axis=-1)
+        return self.design.sum(lambda X, _: jnp.square(moves @ X.T).sum(axis=-1))
+
+    def objective(self, coef: Array, l1: Array, l2: Array) -> Array:
+        """The objective at each of `coef` `(k, p)`, up to a constant."""
+        linear = jnp.sum(l1 * jnp.abs(coef) + (l2 * coef / 2 - self.moments.cross) * coef, axis=-1)
+        return linear + self.curvature(coef) / 2
+
+    def rounding(self, coef: Array) -> Array:
+        """How far rounding alone can move each correlation."""
+        length = jnp.sqrt(self.moments.norms)
+        fitted = (jnp.abs(coef) @ length)[..., None]
+        return length * (self.resolution + 8 * epsilon(coef) * fitted)
+
+    def certify(self, point: Point, l1: Array, l2: Array) -> tuple[Array, Array]:
+        """The duality gap over `½‖y‖²`, and whether the point meets the tolerance.
+
+        A small gap alone would let a tiny penalty stop far from its answer, so every optimality
+        condition must also hold to `tol` times its own penalty.
+        """
+        coef = point.coef
+        slope = point.correlation - l2 * coef
+        rounding = self.rounding(coef)
+        violation = jnp.where(coef == 0, jnp.abs(slope) - l1, jnp.abs(slope - l1 * jnp.sign(coef)))
+        settled = jnp.all(violation <= rounding + self.tol * l1, axis=-1)
+
+        # The dual point is the residual, shrunk until feasible. Forgiving rounding gives a free
+        # column, whose correlation must be exactly zero, a gap too.
+        pull = jnp.abs(slope) - rounding
+        shrink = jnp.where(pull > l1, l1 / pull, 1).min(axis=-1)
+        squares = point.rss + jnp.sum(l2 * jnp.square(coef), axis=-1)
+        slack = jnp.sum(l1 * jnp.abs(coef) - shrink[..., None] * slope * coef, axis=-1)
+        gap = ratio(jnp.abs(jnp.square(1 - shrink) * squares + 2 * slack), self.moments.target)
+        return gap, settled & (gap <= self.tol)

@@ -1,0 +1,178 @@
+"""The LASSO and the elastic net for many penalties: a fast pass, a certificate, and repairs.
+
+The fast pass is the homotopy for the LASSO and proximal gradient for the elastic net. Any lane
+whose certificate fails is finished by the active-set method.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.blocks import shard_count
+from jaxreg._src.linalg.design import (
+    Design,
+    Moments,
+    column_moments,
+    gram_moments,
+    residual_squares,
+)
+from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.lanes import redo, when
+from jaxreg._src.solvers.batching import by_shape, in_turn, sweepable
+from jaxreg._src.solvers.solution import Limits, Solution
+from jaxreg._src.solvers.sparse import active_set, homotopy, proximal, working_set
+from jaxreg._src.solvers.sparse.problem import Point, Problem
+from jaxreg._src.solvers.sparse.support import solve_on
+from jaxreg._src.status import Status
+
+# Up to this many columns, the Gram matrix costs no more than a few passes over X.
+_FEW_COLUMNS = 200
+
+
+class Lanes(NamedTuple):
+    """Penalties, `(k,)` or `(k, p)`, and starting coefficients `(k, p)`, in the user's units."""
+
+    l1: Array
+    l2: Array | None
+    start: Array | None
+
+
+def wants_gram(design: Design, *, reused: bool) -> bool:
+    """Whether the Gram matrix is worth forming: not for wide data, nor for one sparse fit."""
+    n, p = design.shape
+    return p <= _FEW_COLUMNS or (p <= n and (reused or shard_count(design.rows.X) > 1))
+
+
+def _moments(design: Design, known: Moments | None, reused: bool) -> Moments:
+    if known is not None:
+        return known
+    return (gram_moments if wants_gram(design, reused=reused) else column_moments)(design)
+
+
+def _problems_per_batch(p: int) -> int | None:
+    """Small problems are solved side by side, and large ones one after another."""
+    return 2**15 // (p * p + 16) + 1 if p <= 64 else None
+
+
+def _solve(data: tuple[Design, Moments | None, Limits], lanes: Lanes, *, many: bool) -> Solution:
+    design, known, limits = data
+    (n, p), dtype = design.shape, lanes.l1.dtype
+    moments = _moments(design, known, many or len(lanes.l1) > 1)
+    tol = (1e-8 if epsilon(lanes.l1) < 1e-10 else 1e-4) if limits.tol is None else limits.tol
+    max_steps = 2000 + 20 * min(n, p) if limits.max_steps is None else limits.max_steps
+    problem = Problem(design, moments, jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
+    return in_turn(_solve_problem, _problems_per_batch(p))(problem, lanes)
+
+
+def _solve_problem(problem: Problem, lanes: Lanes) -> Solution:
+    design, moments = problem.design, problem.moments
+    l1 = _per_feature(lanes.l1) / design.y_units.unit / design.x_units.unit
+    l2 = _standard_l2(design, lanes.l2, l1)
+    live = jnp.all((l1 >= 0) & (l2 >= 0) & jnp.isfinite(l2), axis=1) & moments.finite
+    l1 = jnp.minimum(l1, homotopy.unbounded(l1))
+
+    points = _fast_pass(problem, lanes, l1, l2, live)
+    gap, solved = problem.certify(points, l1, l2)
+    points, gap, solved = when(
+        jnp.any(live & ~solved),
+        lambda: _repair(problem, points, l1, l2, live & ~solved),
+        (points, gap, solved),
+    )
+    coef, rss = points.coef, points.rss
+    if moments.gram is not None:
+        cancels = rss < epsilon(rss) ** 0.25 * (moments.target + jnp.square(coef) @ moments.norms)
+        rss = when(live & cancels, lambda: residual_squares(design, coef), rss)
+    return Solution(
+        design.to_user(coef),
+        design.intercept_of(coef),
+        jnp.sqrt(rss / design.total) * design.y_units.unit,
+        points.steps,
+        gap,
+        jnp.where(solved, jnp.int32(Status.OK), jnp.int32(Status.MAX_STEPS)),
+    )
+
+
+def _per_feature(penalty: Array) -> Array:
+    return penalty if penalty.ndim == 2 else penalty[:, None]
+
+
+def _standard_l2(design: Design, l2: Array | None, like: Array) -> Array:
+    if l2 is None:
+        return jnp.zeros_like(like)
+    l2 = _per_feature(l2) / design.x_units.unit / design.x_units.unit
+    return jnp.minimum(l2, homotopy.unbounded(l2))
+
+
+def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array) -> Point:
+    design, gram = problem.design, problem.moments.gram
+    if lanes.start is None and lanes.l2 is None:
+        walk = working_set.follow if gram is None else _whole_path
+        penalties = jnp.where(problem.moments.finite, lanes.l1 / design.y_units.unit, jnp.nan)
+        return by_shape(
+            lambda shape, grid: walk(problem, shape / design.x_units.unit, grid),
+            penalties,
+            design.shape[1],
+        )
+    if lanes.start is None and gram is not None:
+        return proximal.descend(problem, l1, l2, live)
+    coef = jnp.zeros_like(l1) if lanes.start is None else design.to_standard(lanes.start)
+    coef = jnp.where(problem.moments.norms > 0, coef, 0)
+    unknown = jnp.full_like(coef, jnp.nan)
+    return Point(coef, unknown, unknown[:, 0], jnp.zeros(len(l1), jnp.int32))
+
+
+def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:
+    gram, _, cross, _ = problem.moments
+    assert gram is not None
+    correlations, scale = symmetric.equilibrate(gram)
+    start = homotopy.begin(correlations, cross * scale)
+    weight = jnp.where(scale > 0, weight * scale, 1)
+    budget = problem.max_steps - problem.max_steps // 4
+    path = homotopy.follow(start, weight, grid, problem.resolution, budget)
+    return problem.from_gram(path.coef * scale, path.steps)
+
+
+def _repair(
+    problem: Problem, points: Point, l1: Array, l2: Array, pending: Array
+) -> tuple[Point, Array, Array]:
+    """Finish the pending lanes from the largest penalty down, each helped by the one before."""
+    order = jnp.argsort(-l1.sum(axis=1))
+
+    def finish(rank: Array, points: Point) -> Point:
+        lane = order[rank]
+        starts = points.coef[jnp.stack([rank, jnp.maximum(rank - 1, 0)])]
+        starts = jnp.concatenate([starts, jnp.zeros_like(starts[:1])])
+        values = problem.objective(starts, l1[lane], l2[lane])
+        start = starts[jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))]
+        return active_set.finish(problem, l1[lane], l2[lane], start, points.steps[rank])
+
+    points = redo(pending[order], finish, jax.tree.map(lambda leaf: leaf[order], points))
+    points = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], points)
+    return points, *problem.certify(points, l1, l2)
+
+
+def _inverse(
+    data: tuple[Design, Moments | None], lanes: tuple[Array, Array | None, Array], *, many: bool
+) -> Array:
+    (design, known), (supports, l2, vectors) = data, lanes
+    reused = many or len(vectors) > 1
+    moments, unit = _moments(design, known, reused), design.x_units.unit
+
+    def solve_lanes(design: Design, moments: Moments, *lanes: Array) -> Array:
+        result: Array = jax.lax.map(lambda lane: solve_on(design, moments, *lane), lanes)
+        return result
+
+    solve_all = in_turn(solve_lanes, _problems_per_batch(len(unit)))
+    l2 = _standard_l2(design, l2, vectors)
+    return solve_all(design, moments, supports, l2, vectors / unit) / unit
+
+
+solve = sweepable(partial(_solve, many=False), partial(_solve, many=True))
+"""`solve((design, moments, limits), lanes)`: the fit for each lane. The moments may be None."""
+
+inverse = sweepable(partial(_inverse, many=False), partial(_inverse, many=True))
+"""`inverse((design, moments), (supports, l2, vectors))`: the inverse Hessian on each support."""

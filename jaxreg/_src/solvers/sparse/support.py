@@ -1,0 +1,89 @@
+"""Linear systems on the non-zero coefficients: `(X_SᵀX_S + l2) x = vector`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.design import Design, Moments
+from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.lanes import lane_max
+
+
+def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
+    """Solve on the support, at a cost that follows its size. The result is zero elsewhere.
+
+    The matrix is damped by a rounding error. Along a direction in which it is singular, the result
+    is thus modest if the system is consistent and very long if not.
+    """
+    n, p = design.shape
+    largest = p if moments.gram is not None else min(p, max(2 * n, 256))
+    sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
+    branches = [partial(_gathered, design, moments, size) for size in sizes]
+    if largest < p:
+        branches.append(partial(_woodbury, design, moments))
+    choice = lane_max(jnp.sum(support.sum() > jnp.array(sizes), dtype=jnp.int32))
+    result: Array = lax.switch(choice, branches, support, l2, jnp.where(support, vector, 0))
+    return result
+
+
+def _gathered(
+    design: Design, moments: Moments, size: int, support: Array, l2: Array, vector: Array
+) -> Array:
+    p = len(support)
+    ids = jnp.arange(p) if size == p else jnp.nonzero(support, size=size, fill_value=p)[0]
+
+    def take(values: Array) -> Array:
+        return values if size == p else values.at[ids].get(mode="fill", fill_value=0)
+
+    if moments.gram is None:
+        block = design.columns(ids).sum(lambda X, _: lax.optimization_barrier(X.T) @ X)
+    else:
+        block = take(take(moments.gram).T)
+    present = take(support)
+    block = jnp.where(present & present[:, None], block + jnp.diag(take(l2)), 0)
+    block, scale = symmetric.equilibrate(block)
+    lower = _damped_cholesky(block)
+    solved = scale * _refined(
+        lambda rhs: symmetric.cholesky_solve(lower, rhs[None])[0],
+        lambda x: x @ block,
+        scale * take(vector),
+    )
+    return solved if size == p else jnp.zeros_like(vector).at[ids].set(solved, mode="drop")
+
+
+def _woodbury(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
+    """For an elastic net with many more non-zeros than rows, through an n × n system."""
+    X = design.block(design.rows)[0] * support
+    variance = jnp.where(support, 1 / jnp.maximum(l2, epsilon(l2) ** 0.5 * moments.norms), 0)
+    kernel, scale = symmetric.equilibrate((X * variance) @ X.T + jnp.eye(len(X), dtype=X.dtype))
+    lower = _damped_cholesky(kernel)
+
+    def solve(rhs: Array) -> Array:
+        weights = scale * symmetric.cholesky_solve(lower, (scale * (X @ (variance * rhs)))[None])[0]
+        return variance * (rhs - weights @ X)
+
+    return _refined(solve, lambda x: (X @ x) @ X + l2 * x, vector)
+
+
+def _damped_cholesky(matrix: Array) -> Array:
+    """The factor of a unit-diagonal matrix, under the least damping that lets it succeed."""
+
+    def failed(state: tuple[Array, Array]) -> Array:
+        return jnp.isnan(state[0][-1, -1]) & (state[1] < 1)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        damping = state[1]
+        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+        return symmetric.cholesky(matrix + damping * identity), 30 * damping
+
+    start = jnp.full_like(matrix, jnp.nan), jnp.asarray(8 * epsilon(matrix), matrix.dtype)
+    return lax.while_loop(failed, attempt, start)[0]
+
+
+def _refined(solve: Callable[[Array], Array], times: Callable[[Array], Array], rhs: Array) -> Array:
+    """Solve, then solve again for the residuals, which undoes the damping where it can be."""
+    result: Array = lax.fori_loop(0, 3, lambda _, x: x + solve(rhs - times(x)), jnp.zeros_like(rhs))
+    return result
