@@ -62,9 +62,7 @@ def test_missing_entries_become_nan(held):
     ],
 )
 @pytest.mark.parametrize("place", [lambda x: x, jnp.asarray], ids=["host", "device"])
-def test_the_data_and_not_the_weights_choose_the_dtype(
-    features, targets, expected, place
-):
+def test_the_data_and_not_the_weights_choose_the_dtype(features, targets, expected, place):
     data = as_data(place(features), targets, np.ones(4))
     assert {array.dtype for array in data} == {np.dtype(expected)}
 
@@ -106,9 +104,7 @@ def test_no_columns_are_allowed_and_no_rows_on_request(dtype):
 
 
 @pytest.mark.usefixtures("float32_mode")
-@pytest.mark.parametrize(
-    "column", [y + 1e9, y.astype(int) + 1_700_000_000, y * 1e40, y * 1e-45]
-)
+@pytest.mark.parametrize("column", [y + 1e9, y.astype(int) + 1_700_000_000, y * 1e40, y * 1e-45])
 def test_narrowing_that_wipes_out_a_column_is_refused(column):
     with pytest.raises(ValueError, match=r"column 1 of X.*jax_enable_x64"):
         as_data(np.stack([y, column], axis=1), y, None)

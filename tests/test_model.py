@@ -89,9 +89,7 @@ def test_rows_of_weight_zero_change_no_value_and_no_gradient(make):
     for array in spoiled:
         array[0], array[1] = np.nan, -np.inf
     value, slopes = loss((PARAMS, *spoiled, weights))
-    kept = Model(make(scale[2:])).log_likelihood(
-        PARAMS, X[2:], y[2:], weights=weights[2:]
-    )
+    kept = Model(make(scale[2:])).log_likelihood(PARAMS, X[2:], y[2:], weights=weights[2:])
     assert_allclose(value, kept)
     clean = loss((PARAMS, X, y, scale, weights))[1]
     for ours, theirs in zip(*map(jax.tree.leaves, (slopes, clean)), strict=True):
@@ -218,6 +216,4 @@ def test_a_model_is_immutable_and_serves_as_in_axes():
     scales = np.array([1.0, 2])
     batch = Model(NOISE, priors.Laplace(scale=scales))
     values = jax.vmap(lambda model: model.log_prior(PARAMS), (axes,))(batch)
-    assert_allclose(
-        values, stats.laplace(0, scales).logpdf(PARAMS.coef[:, None]).sum(0)
-    )
+    assert_allclose(values, stats.laplace(0, scales).logpdf(PARAMS.coef[:, None]).sum(0))

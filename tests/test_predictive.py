@@ -82,13 +82,10 @@ def test_a_poisson_mixture_equals_dense_integration():
     assert_allclose(ours.variance, mean + average(lambda e: (np.exp(e) - mean) ** 2))
     for bound, level in zip(np.array(ours.interval(0.9)), [0.05, 0.95], strict=True):
         at, before = (
-            average(lambda eta, k=k: stats.poisson.cdf(k, np.exp(eta)))
-            for k in (bound, bound - 1)
+            average(lambda eta, k=k: stats.poisson.cdf(k, np.exp(eta))) for k in (bound, bound - 1)
         )
         assert np.all((before < level) & (level <= at))
-    assert_allclose(
-        ours.sample(KEY, (20_000,)).mean(axis=0), mean, rtol=0.04, atol=4e-3
-    )
+    assert_allclose(ours.sample(KEY, (20_000,)).mean(axis=0), mean, rtol=0.04, atol=4e-3)
 
 
 def test_a_bernoulli_mixture_is_right_under_a_very_wide_predictor():

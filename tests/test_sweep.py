@@ -86,9 +86,7 @@ def test_padding_does_not_reach_the_gradient(axis_type):
     mesh = None if axis_type is None else make_mesh(axis_type)
 
     def total(a, factor):
-        grid = sweep(
-            lambda a, b: factor * wave(a, b + 1), a, B, batch_size=2, mesh=mesh
-        )
+        grid = sweep(lambda a, b: factor * wave(a, b + 1), a, B, batch_size=2, mesh=mesh)
         return grid.sum()
 
     by_a, by_factor = jax.jit(jax.grad(total, (0, 1)))(A, 1.0)
@@ -112,8 +110,7 @@ def test_each_argument_is_batched_along_its_own_axis_only(batch_size, expected):
         if size > 1:
             seen[tuple(batched)] = size
         rows = [
-            x if mapped else x[None].repeat(size)
-            for x, mapped in zip((a, b), batched, strict=True)
+            x if mapped else x[None].repeat(size) for x, mapped in zip((a, b), batched, strict=True)
         ]
         return jax.lax.map(lambda pair: product(*pair), rows), True
 
@@ -126,9 +123,7 @@ def test_new_values_and_a_new_closure_do_not_compile_again(batch_size, compiles)
     solve = jax.jit(lambda data, a, b: data.sum() * a + b)
 
     def run(data):
-        return sweep(
-            lambda a, b: solve(data, a, b), A + data[0], B, batch_size=batch_size
-        )
+        return sweep(lambda a, b: solve(data, a, b), A + data[0], B, batch_size=batch_size)
 
     run(np.zeros(7))
     assert compiles
@@ -152,9 +147,7 @@ def test_an_axis_may_be_a_pytree_or_a_list_of_them(axis):
 
 def test_an_axis_may_hold_random_keys():
     keys = jax.random.split(jax.random.key(0), 3)
-    assert_array_equal(
-        sweep(jax.random.bits, keys, batch_size=2), jax.vmap(jax.random.bits)(keys)
-    )
+    assert_array_equal(sweep(jax.random.bits, keys, batch_size=2), jax.vmap(jax.random.bits)(keys))
 
 
 def test_progress_counts_the_batches(capsys):

@@ -76,8 +76,7 @@ def chebyshev(
     inputs = _narrowed("x", inputs)
     with jax.ensure_compile_time_eval():
         low, high = (
-            _as_setting("domain", end, inputs.shape[1], "input", inputs.dtype)
-            for end in domain
+            _as_setting("domain", end, inputs.shape[1], "input", inputs.dtype) for end in domain
         )
         span = high - low
     valid = _positive("domain's high - low", span, "Pass domain=(low, high).")
@@ -111,9 +110,7 @@ def radial(x: ArrayLike, centers: ArrayLike, width: ArrayLike) -> Array:
     inputs = _narrowed("x", inputs)
     points = cast(points, inputs.dtype)
     width = _as_setting("width", width, len(points), "centre", inputs.dtype)
-    checks.enforce(
-        lambda: [checks.require("centers", points, checks.FINITE, "Drop that centre.")]
-    )
+    checks.enforce(lambda: [checks.require("centers", points, checks.FINITE, "Drop that centre.")])
     valid = _positive("width", width, "The spacing of the centres is a good choice.")
     return _radial(inputs, points, checks.poison(width, valid))
 
@@ -182,9 +179,7 @@ def _products(factors: Array, constant: bool) -> Array:
     """Multiply out `factors[k, :, j]`, input j's function of degree k."""
     degree, n, d = len(factors) - 1, *factors.shape[1:]
     terms = [
-        term
-        for total in range(0 if constant else 1, degree + 1)
-        for term in _terms(total, 0, d)
+        term for total in range(0 if constant else 1, degree + 1) for term in _terms(total, 0, d)
     ]
     # Position 0 holds a function of degree 0, so it pads a term with ones.
     positions = np.zeros((max(1, min(degree, d)), len(terms)), np.int32)

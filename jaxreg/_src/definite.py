@@ -51,9 +51,7 @@ def rank_and_log_pdet(matrix: Array) -> tuple[Array, Array]:
     """
     unit, scales = _equilibrate(matrix)
     eigenvalues, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(unit))
-    null = jnp.abs(eigenvalues) <= _rounding(eigenvalues) * jnp.where(
-        eigenvalues < 0, 8, 1
-    )
+    null = jnp.abs(eigenvalues) <= _rounding(eigenvalues) * jnp.where(eigenvalues < 0, 8, 1)
     filler = jnp.where(null[None, :], vectors, 0)
     factor = jnp.linalg.cholesky(unit + filler @ filler.T)
     basis = jax.scipy.linalg.cho_solve((factor, True), filler) / scales[:, None]

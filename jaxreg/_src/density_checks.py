@@ -72,9 +72,7 @@ def as_prior(prior: Any, p: int, dtype: DTypeLike) -> Any:
     return type(prior)(**fields)
 
 
-def hyperparameter_requirements(
-    likelihood: Any, weights: Array | None = None
-) -> list[Requirement]:
+def hyperparameter_requirements(likelihood: Any, weights: Array | None = None) -> list[Requirement]:
     """A built-in likelihood's fields are valid in every row of non-zero weight."""
     if type(likelihood) not in LIKELIHOODS:
         return []

@@ -40,9 +40,7 @@ def as_data(X: Any, y: Any, weights: Any, *, allow_empty: bool = False) -> Data:
     n = X.shape[0]
     _check_one_per_row("y", y, n, batch="fit several targets")
     if n == 0 and not allow_empty:
-        raise ValueError(
-            f"X has shape {X.shape}, so there are no rows. Pass at least one row."
-        )
+        raise ValueError(f"X has shape {X.shape}, so there are no rows. Pass at least one row.")
     dtype = float_dtype(X)
     if typed_y and y.dtype.kind == "f":
         dtype = np.promote_types(dtype, float_dtype(y))
@@ -88,14 +86,10 @@ def as_array(name: str, value: Any) -> Any:
     array = value if isinstance(value, jax.Array) else _as_host_array(name, value)
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise ValueError(
-            f"{name} is complex, but must be real. Pass its real and imaginary parts "
-            "separately."
+            f"{name} is complex, but must be real. Pass its real and imaginary parts separately."
         )
     if (
-        not any(
-            jnp.issubdtype(array.dtype, kind)
-            for kind in (jnp.floating, jnp.integer, bool)
-        )
+        not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
         or np.timedelta64 is array.dtype.type
     ):
         raise _not_numeric(name, f"values of dtype {array.dtype}")
@@ -120,9 +114,7 @@ def cast(array: Any, dtype: DTypeLike) -> Any:
         return jax.lax.convert_element_type(array, dtype)
 
 
-def check_narrowing(
-    name: str, array: Any, dtype: DTypeLike, weights: Any = None
-) -> None:
+def check_narrowing(name: str, array: Any, dtype: DTypeLike, weights: Any = None) -> None:
     """Refuse a host array with a column that a cast to `dtype` would wipe out."""
     if dtype != np.float32 or isinstance(array, jax.Array) or array.size == 0:
         return
@@ -164,8 +156,7 @@ def _as_host_array(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is None. Pass a number or an array of numbers.")
     if hasattr(type(value), "todense"):
         raise ValueError(
-            f"{name} is a sparse matrix, but jaxreg works on dense arrays. Pass "
-            f"{name}.todense()."
+            f"{name} is a sparse matrix, but jaxreg works on dense arrays. Pass {name}.todense()."
         )
     try:
         array = np.asarray(value)

@@ -292,9 +292,7 @@ def _discrete_interval(
     return lower, upper
 
 
-def _least_count(
-    cdf: Callable[[Array], Array], level: Array, bracket: Interval
-) -> Array:
+def _least_count(cdf: Callable[[Array], Array], level: Array, bracket: Interval) -> Array:
     """The least whole k in (low, high] with cdf(k) ≥ level, by bisection."""
 
     def midpoint(bracket: Interval) -> tuple[Array, Array]:

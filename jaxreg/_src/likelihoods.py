@@ -36,9 +36,7 @@ def _aligned(**named: ArrayLike) -> list[Array]:
     try:
         jnp.broadcast_shapes(*shapes)
     except ValueError:
-        raise ValueError(
-            f"{found}. Give each one value per row, or a scalar."
-        ) from None
+        raise ValueError(f"{found}. Give each one value per row, or a scalar.") from None
     return arrays
 
 

@@ -94,9 +94,7 @@ class Model:
         """`log p(coef)`, a scalar."""
         coef = as_params(params, self.intercept).coef
         prior = density_checks.as_prior(self.prior, len(coef), coef.dtype)
-        return _explained(
-            _log_prior(prior, coef), lambda: density_checks.prior_requirements(prior)
-        )
+        return _explained(_log_prior(prior, coef), lambda: density_checks.prior_requirements(prior))
 
     def log_likelihood(
         self,
@@ -166,10 +164,7 @@ def as_params(params: Any, intercept: bool, *, batched: bool = False) -> Params:
 @compiled
 def linear_predictor(params: Params, X: Array) -> Array:
     """`X @ coef + intercept`, of shape (..., n) for `coef` of shape (..., p)."""
-    if params.coef.ndim == 1:
-        eta = X @ params.coef
-    else:
-        eta = jnp.einsum("...p,np->...n", params.coef, X)
+    eta = X @ params.coef if params.coef.ndim == 1 else jnp.einsum("...p,np->...n", params.coef, X)
     return eta if params.intercept is None else eta + params.intercept[..., None]
 
 

@@ -110,9 +110,7 @@ def plug_in(likelihood: Any, eta: Array) -> Predictive:
     return over_lanes(_plug_in, eta.ndim - 1)(_with_lanes(likelihood, eta), eta)
 
 
-def marginal(
-    likelihood: Any, eta_mean: Array, eta_stddev: Array, noise: bool
-) -> Predictive:
+def marginal(likelihood: Any, eta_mean: Array, eta_stddev: Array, noise: bool) -> Predictive:
     """The likelihood, or without `noise` its mean, under a Gaussian predictor.
 
     Both arrays are (..., n), and the likelihood's leaves have the same leading axes.

@@ -47,8 +47,7 @@ class Flat:
     def sample(self, key: Array, shape: Sequence[int]) -> Array:
         """Raise `ValueError`: an improper prior has no draws."""
         raise ValueError(
-            "Flat() is improper, so it cannot be sampled. Use priors.Normal with a "
-            "large scale."
+            "Flat() is improper, so it cannot be sampled. Use priors.Normal with a large scale."
         )
 
 
@@ -135,9 +134,7 @@ class ElasticNet:
         _per_feature(coef.shape, l1=l1, l2=l2)
         # At l1 = 2 and l2 = 0 the normaliser is 1, as a free coefficient's must be.
         free = (l1 == 0) & (l2 == 0)
-        normaliser = elastic_log_normaliser(
-            jnp.where(free, 2, l1), jnp.where(free, 0, l2)
-        )
+        normaliser = elastic_log_normaliser(jnp.where(free, 2, l1), jnp.where(free, 0, l2))
         terms = -l1 * magnitude(coef) - l2 * coef * coef / 2 - normaliser
         return poison(jnp.sum(terms, axis=-1), jnp.all(l1 >= 0))
 

@@ -12,9 +12,7 @@ Class = TypeVar("Class", bound=type)
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Declare a field that belongs to the tree's structure and is not a leaf."""
-    return dataclasses.field(
-        default=default, kw_only=kw_only, metadata={"static": True}
-    )
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
 def public(module: str) -> Callable[[Class], Class]:
@@ -34,9 +32,7 @@ def public(module: str) -> Callable[[Class], Class]:
 @dataclass_transform(
     eq_default=False, frozen_default=True, field_specifiers=(static, dataclasses.field)
 )
-def pytree(
-    module: str | None = None, *, kw_only: bool = False
-) -> Callable[[Class], Class]:
+def pytree(module: str | None = None, *, kw_only: bool = False) -> Callable[[Class], Class]:
     """Make a class a frozen dataclass and a pytree.
 
     JAX calls the constructor with tracers, axes and placeholders for leaves, so it

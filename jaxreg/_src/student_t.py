@@ -58,9 +58,7 @@ def upper_quantile(tail: Array, df: Array) -> Array:
 
     def newton_step(_: int, u: Array) -> Array:
         ratio = _mills_ratio(u, df)
-        log_tail = (
-            log_peak - df * _log_cosh_ratio(jnp.zeros_like(u), u) + jnp.log(ratio)
-        )
+        log_tail = log_peak - df * _log_cosh_ratio(jnp.zeros_like(u), u) + jnp.log(ratio)
         return u + ratio * (log_tail - jnp.log(tail))
 
     # The start gives u the same fall in log-density as the normal quantile has.

@@ -100,9 +100,7 @@ def _select(tiling: _Tiling, axes: list[Any], number: Array) -> list[Any]:
     """The values of each axis in the block with this number."""
     corner = jnp.unravel_index(number, tiling.counts)
     selected = []
-    for axis, place, size, length in zip(
-        axes, corner, tiling.block, tiling.lengths, strict=True
-    ):
+    for axis, place, size, length in zip(axes, corner, tiling.block, tiling.lengths, strict=True):
         indices = jnp.minimum(place * size + jnp.arange(size), length - 1)
         selected.append(jax.tree.map(operator.itemgetter(indices), axis))
     return selected
@@ -129,9 +127,7 @@ def _run_round(
 
     def on_device(axes: list[Any], number: Array) -> Any:
         own = number * mesh.size + jax.lax.axis_index(mesh.axis_names)
-        return jax.lax.all_gather(
-            evaluate(*_select(tiling, axes, own)), mesh.axis_names
-        )
+        return jax.lax.all_gather(evaluate(*_select(tiling, axes, own)), mesh.axis_names)
 
     everywhere = PartitionSpec()
     # A solver's loop starts from constants, which the check for varying values refuses.
@@ -166,9 +162,7 @@ def _with_bar(rounds: range) -> Iterable[int]:
     return tqdm(rounds, desc="sweep", unit="batch")
 
 
-def _block_shape(
-    lengths: tuple[int, ...], batch_size: int | None, devices: int
-) -> tuple[int, ...]:
+def _block_shape(lengths: tuple[int, ...], batch_size: int | None, devices: int) -> tuple[int, ...]:
     """Cut the grid so that every device has a block, and none exceeds `batch_size`."""
 
     def cut(parts: Sequence[int]) -> list[int]:
@@ -177,8 +171,7 @@ def _block_shape(
     parts = [1] * len(lengths)
     for factor in _prime_factors(devices):
         options = [
-            [*parts[:axis], parts[axis] * factor, *parts[axis + 1 :]]
-            for axis in range(len(parts))
+            [*parts[:axis], parts[axis] * factor, *parts[axis + 1 :]] for axis in range(len(parts))
         ]
         parts = min(options, key=lambda option: math.prod(cut(option)))
     block = cut(parts)
@@ -227,9 +220,7 @@ def _length(axis: Any) -> int:
 def _stacked(values: Any) -> Any:
     """Turn an axis's values into arrays that lead with that axis."""
     if isinstance(values, list):
-        return jax.tree.map(
-            lambda *leaves: _as_axis(leaves), *values, is_leaf=_is_values
-        )
+        return jax.tree.map(lambda *leaves: _as_axis(leaves), *values, is_leaf=_is_values)
     return _as_axis(values)
 
 
@@ -242,13 +233,9 @@ def _as_axis(values: Any) -> Array:
         return jnp.asarray(as_array("An axis of the sweep", values))
 
 
-def _check_options(
-    fn: Any, axes: tuple[Any, ...], batch_size: Any, mesh: Mesh | None
-) -> None:
+def _check_options(fn: Any, axes: tuple[Any, ...], batch_size: Any, mesh: Mesh | None) -> None:
     if not callable(fn) or not axes:
-        raise ValueError(
-            "sweep needs a function and at least one axis. Call sweep(fn, values)."
-        )
+        raise ValueError("sweep needs a function and at least one axis. Call sweep(fn, values).")
     if batch_size is not None and not (
         isinstance(batch_size, numbers.Integral) and int(batch_size) > 0
     ):

@@ -165,11 +165,12 @@ def lower_panels(X: Array) -> list[Array]:
 
 def mirror(panels: list[Array]) -> Array:
     """The symmetric matrix with these `lower_panels`."""
-    p = panels[-1].shape[1]
-    if len(panels) == 1:
-        return panels[0]
-    lower = jnp.concatenate([jnp.pad(a, ((0, 0), (0, p - a.shape[1]))) for a in panels])
-    return jnp.where(jnp.tri(p, dtype=bool), lower, lower.T)
+    # Choosing between a triangle and its transpose by a mask takes XLA half a minute to compile.
+    block_rows = []
+    for index, panel in enumerate(panels):
+        own = slice(panel.shape[1] - len(panel), panel.shape[1])
+        block_rows.append([panel, *(below[:, own].T for below in panels[index + 1 :])])
+    return jnp.block(block_rows)
 
 
 def residual_squares(design: Design, coef: Array) -> Array:

@@ -112,11 +112,7 @@ def in_turn(fn: Callable[..., T], batch_size: int | None = None) -> Callable[...
             merged = [
                 leaf if mine is None else mine for mine, leaf in zip(own, leaves, strict=True)
             ]
-            return (
-                looped(*tree.unflatten(merged))
-                if batch_size is None
-                else fn(*tree.unflatten(merged))
-            )
+            return (looped if batch_size is None else fn)(*jax.tree.unflatten(tree, merged))
 
         own = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
         result = lax.map(call, own, batch_size=batch_size)

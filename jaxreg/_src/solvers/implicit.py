@@ -26,7 +26,7 @@ def _push_forward(fn: Callable[[Any], T], inputs: Any, tangents: Any) -> T:
     }
 
     def of_moving(moved: dict[int, Array]) -> T:
-        return fn(tree.unflatten([moved.get(index, leaf) for index, leaf in enumerate(leaves)]))
+        return fn(jax.tree.unflatten(tree, [moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
     tangent: T = jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))[1]
     return tangent
@@ -59,7 +59,7 @@ def stationary_point(
     inputs: Any,
     known: Any,
 ) -> T:
-    """`point`, where `objective(point, inputs, known)` has zero gradient, as a function of `inputs`.
+    """`point`, where `objective(point, inputs, known)` is stationary, as a function of `inputs`.
 
     `inverse(vector, known)` applies the inverse of the Hessian at the point, or a symmetric
     generalised inverse. It is never differentiated, so it may decompose and branch freely.

@@ -68,7 +68,7 @@ def whitening(objective: Objective, point: Array, design: Design, flat: bool) ->
 
     An L1 term needs the diagonal, since its proximal map must act on one coefficient at a time.
     """
-    (n, p), unit, coef = design.shape, design.x_units.unit, objective.coef(point)
+    p, unit, coef = design.shape[1], design.x_units.unit, objective.coef(point)
     level_root = inverse_root(design.total) * design.intercept
     mean = design.x_units.shift
 

@@ -6,6 +6,7 @@ dropped. For a convex model that is the Hessian itself, and one step is enough.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +75,7 @@ def _conjugate_gradients(
     """Stops on the preconditioned residual, which has no units; NaN if that never gets small."""
     eps = epsilon(rhs)
 
-    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def iterate(state: Any) -> Any:
         solution, residual, direction, previous, first, steps = state
         preconditioned = precondition(residual)
         energy = jnp.abs(residual @ preconditioned)

@@ -58,8 +58,9 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
 
     zero, blank = jnp.int32(0), jnp.zeros((k, p), grid.dtype)
     nothing = jnp.zeros(0, grid.dtype)
+    empty = homotopy.begin(jnp.diag(nothing), nothing)
     state = _State(
-        _Set(jnp.zeros(0, jnp.int32), jnp.zeros((0, n), grid.dtype), homotopy.begin(jnp.diag(nothing), nothing)),
+        _Set(jnp.zeros(0, jnp.int32), jnp.zeros((0, n), grid.dtype), empty),
         jnp.where(weight > 0, jnp.abs(columns.cross) / columns.weight, jnp.inf) * (scale > 0),
         zero, zero, zero, zero,
         Point(blank, blank, jnp.zeros_like(grid), jnp.zeros(k, jnp.int32)),
