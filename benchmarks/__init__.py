@@ -1,0 +1,1 @@
+"""Time jaxreg beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,116 @@
+"""How wrong an answer is. Each function takes a problem and returns a judge of its answers.
+
+Nothing here uses jaxreg, or trusts a contestant's own report of convergence.
+"""
+
+import numpy as np
+from scipy import linalg, special
+
+from benchmarks.peers.sparse import lars
+
+
+def duality_gap(problem):
+    """The largest gap over `½‖y‖²`, for `(coef, intercept)` along a path."""
+    X, y, l1, l2 = problem.arrays
+    y = y[..., None, :]
+    centred = y - y.mean(axis=-1, keepdims=True)
+
+    def judge(answer):
+        coef, intercept = answer
+        residual = y - coef @ X.mT - intercept[..., None]
+        ridge = l2 * _squares(coef)
+        primal = (_squares(residual) + ridge) / 2 + l1 * np.abs(coef).sum(axis=-1)
+        # An elastic net is a LASSO with p more rows. Its residual, shrunk, is dual feasible.
+        residual -= residual.mean(axis=-1, keepdims=True)
+        correlation = np.abs(residual @ X - l2[..., None] * coef).max(axis=-1)
+        shrink = l1 / np.maximum(correlation, l1)
+        fit = (residual * centred).sum(axis=-1)
+        dual = shrink * fit - shrink**2 * (_squares(residual) + ridge) / 2
+        return np.max((primal - dual) / (_squares(centred) / 2))
+
+    return judge
+
+
+def fold_losses(problem):
+    """The relative error of the held-out squared error at each penalty."""
+    expected = 0
+    for train, held in problem.folds():
+        coef, intercept = path = lars(train, None)
+        if not duality_gap(train)(path) <= 1e-9:
+            raise ArithmeticError("The reference path is not accurate enough to judge by.")
+        expected += _squares(problem.y[held] - coef @ problem.X[held].T - intercept[:, None])
+    return lambda losses: np.abs(losses * len(problem.y) / expected - 1).max()
+
+
+def ridge_coefficients(problem):
+    """The largest relative error of `(coef, intercept)` along a path, against the SVD."""
+    left, singular, right = _centred_svd(problem.X)
+    gains = singular / (singular**2 + problem.l2[:, None])
+    coef = (gains * ((problem.y - problem.y.mean()) @ left)) @ right
+    expected = np.column_stack([coef, problem.y.mean() - coef @ problem.X.mean(axis=0)])
+    return lambda answer: np.sqrt(
+        _squares(np.column_stack(answer) - expected) / _squares(expected)
+    ).max()
+
+
+def least_squares_step(problem):
+    """The relative length of the Newton step from `(coef, intercept)` to the optimum."""
+    return _newton_step(problem, mean=lambda eta: eta, variance=np.ones_like)
+
+
+def logistic_step(problem):
+    """The same for logistic regression."""
+    return _newton_step(problem, mean=special.expit, variance=lambda mean: mean * (1 - mean))
+
+
+def least_loo_loss(problem):
+    """The relative error of each target's least leave-one-out loss, on up to ten targets."""
+    n = len(problem.y)
+    targets = problem.y.reshape(n, -1).T
+    chosen = np.unique(np.linspace(0, len(targets) - 1, 10).astype(int))
+    left, singular, _ = _centred_svd(problem.X)
+    filters = singular**2 / (singular**2 + problem.l2[:, None])
+    leverage = filters @ (left**2).T + 1 / n
+    expected = [
+        _squares((y - (filters * (y @ left)) @ left.T) / (1 - leverage)).min() / n
+        for y in targets[chosen] - targets[chosen].mean(axis=1, keepdims=True)
+    ]
+    return lambda losses: np.abs(np.ravel(losses)[chosen] / expected - 1).max()
+
+
+def evidence_scales(problem):
+    """The relative error of the scales `(noise, prior)`, against Bishop's (3.92) and (3.95)."""
+    X, y = problem.X, problem.y
+    eigenvalues, vectors = np.linalg.eigh(X.mT @ X)
+    cross = (y[..., None, :] @ X @ vectors)[..., 0, :]
+    total, ratio = _squares(y), np.ones(y.shape[:-1])
+    for _ in range(300):
+        shrunk = eigenvalues + ratio[..., None]
+        coef, effective = cross / shrunk, (eigenvalues / shrunk).sum(axis=-1)
+        misfit = total - (coef * (2 * cross - eigenvalues * coef)).sum(axis=-1)
+        noise, prior = misfit / (y.shape[-1] - effective), _squares(coef) / effective
+        ratio = noise / prior
+    return lambda scales: np.abs(np.stack(scales) / np.sqrt([noise, prior]) - 1).max()
+
+
+def _newton_step(problem, mean, variance):
+    design = np.column_stack([problem.X, np.ones(len(problem.y))])
+    penalty = np.append(np.full(problem.X.shape[1], problem.l2[0]), 0)
+
+    def judge(answer):
+        params = np.append(*answer)
+        fitted = mean(design @ params)
+        rooted = design * np.sqrt(variance(fitted))[:, None]
+        gradient = (fitted - problem.y) @ design + penalty * params
+        step = np.linalg.solve(rooted.T @ rooted + np.diag(penalty), gradient)
+        return np.sqrt(_squares(step) / _squares(params))
+
+    return judge
+
+
+def _centred_svd(X):
+    return linalg.svd(X - X.mean(axis=0), full_matrices=False, overwrite_a=True)
+
+
+def _squares(values):
+    return np.square(values).sum(axis=-1)

@@ -1,0 +1,123 @@
+"""What is timed, at each size."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks import problems, tasks
+from benchmarks.problems import bundled, classes, l1_path, l2_path, one_l1, one_l2, unpenalised
+
+
+class Size(NamedTuple):
+    cases: tuple[str, ...]  # Patterns for the cases that run when none is chosen.
+    duration: float  # Seconds for which a call is repeated.
+    patience: float  # The longest that a peer's call may take.
+    streamed_rows: int
+
+
+SIZES = {
+    "tiny": Size(("lasso-tall", "loo-digits", "gradient-ridge", "stream"), 0.02, 5, 200_000),
+    "full": Size(("[!x]*",), 0.5, 15, 10**8),  # All but the accelerator's.
+    "accelerator": Size(("xl-*",), 2, 300, 10**8),
+}
+
+
+class Case(NamedTuple):
+    table: str  # "headline", "other", "growth", "gradient" or "stream"
+    title: str
+    task: tasks.Task | None = None
+    penalise: Callable | None = None
+    data: Callable | None = None  # Takes `tiny`, and returns X and y.
+    target: float | None = None  # The ratio over the fastest peer that we aim for.
+    base: str | None = None  # The smaller case that a case of growth is compared with.
+
+    def problem(self, tiny):
+        return self.penalise(*self.data(tiny))
+
+
+def _made(n, p, **options):
+    def data(tiny):
+        if not tiny:
+            return problems.synthetic(n, p, **options)
+        few = {key: small for key, small in [("batch", (8,)), ("targets", 3)] if key in options}
+        return problems.synthetic(*((200, 10) if n > p else (20, 60)), **options | few)
+
+    return data
+
+
+def _real(name, **options):
+    return lambda tiny: bundled(name, **options)
+
+
+_tall, _wide, _long = _made(10_000, 500), _made(500, 5_000), _made(20_000, 500)
+_equal = _made(10_000, 500, equicorrelated=True)
+_many, _million = (_made(100, 10, batch=(count,)) for count in (10**4, 10**6))
+_targets, _thin, _labelled = (
+    _made(5_000, 1_000, targets=200),
+    _made(200_000, 100),
+    _made(50_000, 200),
+)
+_mixed = functools.partial(l1_path, l2_per_l1=1.0)
+_fine_l1, _fine_l2 = (functools.partial(path, num=10_000) for path in (l1_path, l2_path))
+
+_PATH = "LASSO path", tasks.LASSO_PATH, l1_path
+_EQUAL_PATH = "LASSO path, equicorrelated", tasks.LASSO_PATH, l1_path
+_ONE = "One LASSO fit", tasks.LASSO, one_l1
+_RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
+_LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
+_OLS = "Least squares", tasks.OLS, unpenalised
+_LOGISTIC = "Logistic regression", tasks.LOGISTIC, classes
+_MANY_LASSO = "Many LASSO fits", tasks.MANY_LASSO, one_l1
+_MANY_EVIDENCE = "Many evidence maximisations", tasks.MANY_EVIDENCE, unpenalised
+_headline, _other, _growth, _gradient = (
+    functools.partial(Case, table) for table in ("headline", "other", "growth", "gradient")
+)
+
+
+def _on(work, source, data):
+    return _other(f"{work[0]}, {source}", *work[1:], data)
+
+
+CASES = {
+    "lasso-tall": _headline(*_PATH, _tall, 1.5),
+    "lasso-equicorrelated": _headline(*_EQUAL_PATH, _equal, 2.5),
+    "lasso-wide": _headline(*_PATH, _wide, 4),
+    "lasso-small": _headline(*_PATH, _made(442, 10), 8),
+    "lasso-folds": _headline("10-fold LASSO path", tasks.LASSO_FOLDS, l1_path, _tall, 6),
+    "net-tall": _headline("Elastic-net path", tasks.ELASTIC_NET, _mixed, _tall, 1),
+    "net-equicorrelated": _headline(
+        "Elastic-net path, equicorrelated", tasks.ELASTIC_NET, _mixed, _equal, 30
+    ),
+    "one-lasso-tall": _headline(*_ONE, _tall, 1),
+    "one-lasso-wide": _headline(*_ONE, _wide, 1),
+    "ridge-tall": _headline(*_RIDGE, _tall, 1),
+    "loo-tall": _headline(*_LOO, _long, 15),
+    "loo-wide": _headline(*_LOO, _wide, 2.5),
+    "loo-targets": _headline("Ridge leave-one-out, many targets", *_LOO[1:], _targets, 3),
+    "evidence": _headline("Evidence maximisation", tasks.EVIDENCE, unpenalised, _long, 5),
+    "least-squares": _headline(*_OLS, _thin, 5),
+    "many-lasso": _headline(*_MANY_LASSO, _many, 80),
+    "many-evidence": _headline(*_MANY_EVIDENCE, _many, 80),
+    "logistic": _headline(*_LOGISTIC, _labelled, 1),
+    "lasso-thin": _on(_PATH, "seed 1", _made(50_000, 50, seed=1)),
+    "lasso-collinear": _on(_PATH, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
+    "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
+    "lasso-diabetes": _on(_PATH, "diabetes", _real("diabetes")),
+    "lasso-cancer": _on(_PATH, "breast cancer", _real("breast_cancer", standardise=True)),
+    "lasso-digits": _on(_PATH, "digits", _real("digits")),
+    "loo-digits": _on(_LOO, "digits", _real("digits")),
+    "logistic-cancer": _on(_LOGISTIC, "breast cancer", _real("breast_cancer", standardise=True)),
+    "growth-rows": _growth(*_PATH, _made(100_000, 500), base="lasso-tall"),
+    "growth-columns": _growth(*_PATH, _made(500, 50_000), base="lasso-wide"),
+    "growth-ridge-rows": _growth(*_RIDGE, _made(100_000, 500), base="ridge-tall"),
+    "growth-lasso-grid": _growth(*_PATH[:2], _fine_l1, _tall, base="lasso-tall"),
+    "growth-ridge-grid": _growth(*_RIDGE[:2], _fine_l2, _tall, base="ridge-tall"),
+    "gradient-ridge": _gradient("Ridge", tasks.RIDGE, one_l2, _tall),
+    "gradient-lasso": _gradient("LASSO", tasks.LASSO, one_l1, _tall),
+    "gradient-logistic": _gradient(*_LOGISTIC, _labelled),
+    "stream": Case("stream", "Streamed ridge"),
+    "xl-path": _headline(*_PATH, _made(10**6, 1_000)),
+    "xl-grid": _headline(*_PATH[:2], _fine_l1, _tall),
+    "xl-lasso": _headline(*_MANY_LASSO, _million),
+    "xl-evidence": _headline(*_MANY_EVIDENCE, _million),
+}

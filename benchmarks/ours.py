@@ -1,0 +1,83 @@
+"""jaxreg's route to each answer: the public API, at its default settings.
+
+Each function takes a problem's arrays and returns the answer with its status, so that the compiler
+cannot drop the work of checking the input and the optimality conditions.
+"""
+
+import jax
+
+import jaxreg
+from benchmarks.problems import FOLDS
+from jaxreg import likelihoods, priors
+
+
+def lasso_path(X, y, l1, l2):
+    return _answer(jax.vmap(lambda l1: jaxreg.lasso(X, y, l1))(l1))
+
+
+def lasso(X, y, l1, l2):
+    return _answer(jaxreg.lasso(X, y, l1[0]))
+
+
+def elastic_net_path(X, y, l1, l2):
+    return _answer(jax.vmap(lambda l1, l2: jaxreg.elastic_net(X, y, l1, l2))(l1, l2))
+
+
+def ridge_sweep(X, y, l1, l2):
+    return _answer(jax.vmap(lambda l2: jaxreg.ridge(X, y, l2))(l2))
+
+
+def least_squares(X, y, l1, l2):
+    return _answer(jaxreg.least_squares(X, y))
+
+
+def logistic(X, y, l1, l2):
+    model = jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=l2[0] ** -0.5))
+    return _answer(jaxreg.fit(model, X, y))
+
+
+def lasso_folds(X, y, l1, l2):
+    scores = jax.vmap(lambda l1: _validate(priors.Laplace(scale=1 / l1), X, y, FOLDS))(l1)
+    return scores.mean, scores.status
+
+
+def ridge_loo(X, y, l1, l2):
+    def least_loss(y):
+        scores = jax.vmap(lambda l2: _validate(priors.Normal(scale=l2**-0.5), X, y, "loo"))(l2)
+        return scores.mean.min(), scores.status
+
+    return least_loss(y) if y.ndim == 1 else jax.vmap(least_loss, 1)(y)
+
+
+def evidence(X, y, l1, l2):
+    tuned = jaxreg.tune(_gaussian_model, (1.0, 1.0), X, y)
+    return tuned.value, tuned.status
+
+
+many_lasso = jax.vmap(lasso_path)
+many_evidence = jax.vmap(evidence)
+
+
+def gram(X, y, l1, l2):
+    """The floor under a tall path: one pass that forms the Gram matrix, and solves nothing."""
+    return jaxreg.summarize(X, y)
+
+
+def _answer(fit):
+    return (fit.coef, fit.intercept), fit.status
+
+
+def _validate(prior, X, y, folds):
+    model = jaxreg.Model(likelihoods.Normal(scale=1.0), prior)
+    return jaxreg.cross_validate(model, X, y, folds=folds, loss=_squared_error)
+
+
+def _squared_error(eta, y):
+    return (y - eta) ** 2
+
+
+def _gaussian_model(scales):
+    noise, prior = scales
+    return jaxreg.Model(
+        likelihoods.Normal(scale=noise), priors.Normal(scale=prior), intercept=False
+    )

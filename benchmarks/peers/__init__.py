@@ -1,0 +1,40 @@
+"""The peers' routes to each answer, and how a route is measured.
+
+A route is a function of a problem and a setting. It imports its library when called, so a
+library that is not installed is reported and stops nothing.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.stopwatch import OutOfTime, best_time, timed
+
+
+class Route(NamedTuple):
+    library: str
+    name: str
+    solve: Callable
+    settings: tuple = (None,)  # Tolerances, loosest first.
+    ranked: bool = True  # False for a route that is shown only for comparison.
+
+
+def measure(route, problem, warm_up, judge, *, tolerance, limit, duration):
+    """Time a route at its loosest setting whose answer is within the tolerance."""
+    with warnings.catch_warnings(action="ignore"):  # Convergence is for the judge to decide.
+        try:
+            route.solve(warm_up, route.settings[0])
+        except ModuleNotFoundError:
+            return {"outcome": "missing"}
+        for setting in route.settings:
+            call = functools.partial(route.solve, problem, setting)
+            try:
+                answer, seconds = timed(call, limit)
+            except OutOfTime:
+                return {"outcome": "timed out", "limit": limit}
+            error = float(judge(answer))
+            if error <= tolerance:
+                seconds = best_time(call, seconds, duration)
+                return {"outcome": "ok", "seconds": seconds, "error": error, "setting": setting}
+    return {"outcome": "inaccurate", "seconds": seconds, "error": error, "setting": setting}

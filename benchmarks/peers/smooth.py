@@ -1,0 +1,121 @@
+"""The peers' ridge, least-squares, evidence and logistic regressions."""
+
+import functools
+
+import numpy as np
+from scipy import linalg
+
+from benchmarks.peers import Route
+
+
+def ridge_routes(problem):
+    return [
+        Route("scikit-learn", "Ridge, cholesky", functools.partial(_ridge, solver="cholesky")),
+        Route("scikit-learn", "Ridge, svd", functools.partial(_ridge, solver="svd")),
+        Route("himalaya", "solve_ridge_svd", _himalaya),
+        Route("SciPy", "eigh, by hand", _eigh_by_hand, ranked=False),
+    ]
+
+
+def loo_routes(problem):
+    return [
+        Route("scikit-learn", f"RidgeCV, {mode}", functools.partial(_ridge_cv, mode=mode))
+        for mode in (["auto", "svd"] if problem.tall else ["eigen"])
+    ]
+
+
+def least_squares_routes(problem):
+    # Normal equations are right on these data, but lose every digit on ill-conditioned ones.
+    normal_equations = functools.partial(_ridge, solver="cholesky")
+    return [
+        Route("SciPy", "lstsq, gelsy", functools.partial(_lstsq, driver="gelsy")),
+        Route("SciPy", "lstsq, gelsd", functools.partial(_lstsq, driver="gelsd")),
+        Route("scikit-learn", "LinearRegression", _linear_regression),
+        Route("statsmodels", "OLS, qr", _ols),
+        Route("scikit-learn", "normal equations", normal_equations, ranked=False),
+    ]
+
+
+def evidence_routes(problem):
+    return [Route("scikit-learn", "BayesianRidge", _bayesian_ridge, (1e-3, 1e-5, 1e-7))]
+
+
+def logistic_routes(problem):
+    tolerances = tuple(10.0**-digits for digits in range(5, 12))
+    return [
+        Route("scikit-learn", solver, functools.partial(_logistic, solver=solver), tolerances)
+        for solver in ["newton-cholesky", "newton-cg", "lbfgs"]
+    ]
+
+
+def _repeated(problem):
+    """One copy of y for each penalty: both libraries take a penalty for each target."""
+    return np.repeat(problem.y[:, None], len(problem.l2), axis=1)
+
+
+def _ridge(problem, _, *, solver):
+    from sklearn.linear_model import Ridge
+
+    model = Ridge(problem.l2, solver=solver).fit(problem.X, _repeated(problem))
+    return np.atleast_2d(model.coef_), model.intercept_
+
+
+def _himalaya(problem, _):
+    from himalaya.ridge import solve_ridge_svd
+
+    coef, intercept = solve_ridge_svd(problem.X, _repeated(problem), problem.l2, fit_intercept=True)
+    return coef.T, intercept
+
+
+def _eigh_by_hand(problem, _):
+    mean = problem.X.mean(axis=0)
+    X, y = problem.X - mean, problem.y - problem.y.mean()
+    eigenvalues, vectors = linalg.eigh(X.T @ X, driver="evd")
+    coef = (y @ X @ vectors / (eigenvalues + problem.l2[:, None])) @ vectors.T
+    return coef, problem.y.mean() - coef @ mean
+
+
+def _ridge_cv(problem, _, *, mode):
+    from sklearn.linear_model import RidgeCV
+
+    model = RidgeCV(problem.l2, gcv_mode=mode, alpha_per_target=problem.y.ndim > 1)
+    return -model.fit(problem.X, problem.y).best_score_
+
+
+def _lstsq(problem, _, *, driver):
+    mean = problem.columns.mean(axis=0)
+    X, y = problem.columns - mean, problem.y - problem.y.mean()
+    coef = linalg.lstsq(X, y, lapack_driver=driver, overwrite_a=True, check_finite=False)[0]
+    return coef, problem.y.mean() - mean @ coef
+
+
+def _linear_regression(problem, _):
+    from sklearn.linear_model import LinearRegression
+
+    model = LinearRegression().fit(problem.columns, problem.y)
+    return model.coef_, model.intercept_
+
+
+def _ols(problem, _):
+    from statsmodels.regression.linear_model import OLS
+
+    design = np.column_stack([problem.X, np.ones(len(problem.y))])
+    params = OLS(problem.y, design, hasconst=True).fit(method="qr").params
+    return params[:-1], params[-1]
+
+
+def _bayesian_ridge(problem, tol):
+    from sklearn.linear_model import BayesianRidge
+
+    # No hyperpriors, and no intercept, which it counts as a free degree of freedom.
+    flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0.0)
+    model = BayesianRidge(tol=tol, fit_intercept=False, **flat).fit(problem.X, problem.y)
+    return model.alpha_**-0.5, model.lambda_**-0.5
+
+
+def _logistic(problem, tol, *, solver):
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(C=1 / problem.l2[0], solver=solver, tol=tol, max_iter=10_000)
+    model.fit(problem.X, problem.y)
+    return model.coef_, model.intercept_

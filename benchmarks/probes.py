@@ -1,0 +1,164 @@
+"""Measurements of jaxreg. Each runs in a fresh process, with nothing compiled or cached."""
+
+import contextlib
+import functools
+import threading
+import time
+
+import jax
+import numpy as np
+import psutil
+
+import jaxreg
+from benchmarks import ours
+from benchmarks.stopwatch import best_time, timed
+from jaxreg import likelihoods, priors
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_enable_compilation_cache", False)
+
+
+def device():
+    return jax.devices()[0].device_kind
+
+
+def speed(name, arrays, duration, *, every_way, beside_gram):
+    """The answer and the time for each way of calling one of `ours`."""
+    fn, ways = getattr(ours, name), {}
+    jax.block_until_ready(jax.device_put(0.0))  # Starting the backend is not compiling.
+    if every_way:
+        ways["numpy"] = _call(fn, arrays, duration)
+    ways["jit"] = _compile_and_call(fn, arrays, duration)
+    if every_way:
+        with jax.enable_x64(False):
+            ways["float32"] = _compile_and_call(fn, arrays, duration)
+    if not beside_gram:
+        return ways, {}
+    return ways, {
+        "gram_seconds": _compile_and_call(ours.gram, arrays, duration)["seconds"],
+        "blas_gram_seconds": _call(lambda X: X.T @ X, arrays[:1], duration)["seconds"],
+    }
+
+
+def gradient(name, arrays, duration):
+    """The cost of a fit and of its gradients, which are checked by central differences."""
+    X, y, l1, l2 = jax.device_put(arrays)
+    args = (l1 + l2)[0], X
+
+    def loss(penalty, X, max_steps=10_000):
+        fit = _DIFFERENTIATED[name](X, y, penalty, max_steps)
+        return (fit.coef**2).sum() + fit.intercept
+
+    value, by_penalty, by_both = (
+        jax.jit(fn).lower(*args).compile()
+        for fn in (loss, jax.value_and_grad(loss), jax.value_and_grad(loss, (0, 1)))
+    )
+    slope, (joint_slope, X_slope) = by_penalty(*args)[1], by_both(*args)[1]
+    step, nudge = 1e-3 * args[0], 1e-4 * X_slope / np.linalg.norm(X_slope)
+    changes = np.array([slope * step, joint_slope * step, (X_slope * nudge).sum()])
+    along = value(args[0] + step, X) - value(args[0] - step, X)
+    across = value(args[0], X + nudge) - value(args[0], X - nudge)
+    result = {
+        "error": float(np.abs(2 * changes / np.array([along, along, across]) - 1).max()),
+        "bytes": _planned_bytes(by_penalty),
+    }
+    for key, fn in [("fit", value), ("penalty", by_penalty), ("both", by_both)]:
+        result[f"{key}_seconds"] = _call(fn, args, duration)["seconds"]
+    if name != "ridge_sweep":
+        brief = jax.jit(jax.value_and_grad(functools.partial(loss, max_steps=100)))
+        result["bytes_at_100_steps"] = _planned_bytes(brief.lower(*args).compile())
+    return result
+
+
+_DIFFERENTIATED = {
+    "ridge_sweep": lambda X, y, l2, steps: jaxreg.ridge(X, y, l2),
+    "lasso": lambda X, y, l1, steps: jaxreg.lasso(X, y, l1, max_steps=steps),
+    "logistic": lambda X, y, l2, steps: jaxreg.fit(
+        jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=l2**-0.5)), X, y, max_steps=steps
+    ),
+}
+
+
+def stream(rows, columns=50, chunk_rows=50_000):
+    """Pass the same generated rows through a float32 and a float64 summary."""
+    rng = np.random.default_rng(0)
+    truth = rng.standard_normal(columns, np.float32)
+    model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Normal(scale=1.0))
+    summaries, seconds = {}, {"float32": 0.0, "float64": 0.0}
+
+    @jax.jit
+    def absorb(summary, X, y):
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        new = jaxreg.summarize(X.astype(dtype), y.astype(dtype))
+        return new if summary is None else summary.merge(new)
+
+    with _resident_bytes() as resident:
+        for _ in range(rows // chunk_rows):
+            X = rng.random((chunk_rows, columns), np.float32)
+            # Not `X @ truth`: BLAS's threads would go on spinning while JAX is timed.
+            y = np.einsum("np,p", X, truth) + 3 + rng.standard_normal(chunk_rows, np.float32)
+            for dtype in seconds:
+                start = time.perf_counter()
+                with jax.enable_x64(dtype == "float64"):
+                    summaries[dtype] = jax.block_until_ready(absorb(summaries.get(dtype), X, y))
+                seconds[dtype] += time.perf_counter() - start
+        params = {}
+        for dtype, summary in summaries.items():
+            with jax.enable_x64(dtype == "float64"):
+                fit = summary.fit(model)
+                params[dtype] = np.append(fit.coef, fit.intercept)
+    error = params["float64"][:-1] - truth
+    return {
+        "shape": [rows, columns],
+        "seconds": seconds,
+        "resident_bytes": max(resident),
+        "float32_error": float(
+            np.abs(params["float32"] - params["float64"]).max() / np.abs(params["float64"]).max()
+        ),
+        # A uniform column has variance 1/12, and the noise has variance 1.
+        "standard_errors": float(np.abs(error).max() / np.sqrt(12 / rows)),
+    }
+
+
+def _call(fn, args, duration):
+    def call():
+        return jax.block_until_ready(fn(*args))
+
+    result, first = timed(call)
+    seconds = best_time(call, first, duration)
+    return {"result": jax.device_get(result), "first_seconds": first, "seconds": seconds}
+
+
+def _compile_and_call(fn, arrays, duration):
+    arrays = jax.block_until_ready(jax.device_put(arrays))
+    program = jax.jit(fn).lower(*arrays).compile()
+    with _resident_bytes() as resident:
+        jax.block_until_ready(program(*arrays))
+    memory = {"bytes": _planned_bytes(program), "resident_growth": max(resident) - resident[0]}
+    result = _call(program, arrays, duration)
+    return {"result": result["result"], "seconds": result["seconds"], **memory}
+
+
+def _planned_bytes(program):
+    """What the compiler allocates on the device beyond the arguments."""
+    plan = program.memory_analysis()
+    return plan.temp_size_in_bytes + plan.output_size_in_bytes
+
+
+@contextlib.contextmanager
+def _resident_bytes():
+    """Samples of this process's memory, taken every few milliseconds."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.005):
+            samples.append(process.memory_info().rss)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
