@@ -1,6 +1,7 @@
 """Linear regression in JAX: a model is a likelihood and a prior."""
 
 from jaxreg import bases, likelihoods, priors
+from jaxreg._src.cross_validate import CrossValidation, cross_validate
 from jaxreg._src.fit import fit
 from jaxreg._src.model import Model, Params
 from jaxreg._src.predictive import Predictive
@@ -10,12 +11,14 @@ from jaxreg._src.status import Status
 from jaxreg._src.sweep import sweep
 
 __all__ = [
+    "CrossValidation",
     "Fit",
     "Model",
     "Params",
     "Predictive",
     "Status",
     "bases",
+    "cross_validate",
     "elastic_net",
     "fit",
     "l1_grid",

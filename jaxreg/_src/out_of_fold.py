@@ -1,0 +1,113 @@
+"""Each row's linear predictor, from a fit that has not seen it."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxreg._src import terms
+from jaxreg._src.fit import estimate
+from jaxreg._src.folds import Folds, Partition
+from jaxreg._src.inputs import Data
+from jaxreg._src.linalg import parts
+from jaxreg._src.linalg.blocks import Rows, shard_count
+from jaxreg._src.linalg.lanes import select
+from jaxreg._src.model import Model
+from jaxreg._src.solvers import squares
+from jaxreg._src.solvers.solution import Penalty, Solution
+
+# A gradient keeps a few copies of X for each fold. Past this many numbers it fits them again.
+_KEPT_ELEMENTS = 2**24
+
+FoldSolver = Callable[[Array], Solution]
+
+
+def predict(
+    model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None = None
+) -> tuple[Array, Array]:
+    """The predictors on `(layers, n)`, and the worst status. X is checked where it is fitted."""
+    if solver is None and terms.is_least_squares(model) and _shares_grams(data.X, folds):
+        assert isinstance(folds, Partition)
+        solve = _from_parts(*terms.as_least_squares(model, data), model.intercept, folds)
+    else:
+        solve = _from_rows(model, data, folds, solver)
+    # A loop, so that a vmap over the penalty reaches the solver as one path for each fold.
+    eta, status = lax.map(_predictor(solve, data, folds), jnp.arange(len(folds)))
+    return folds.lay_out(eta), status.max()
+
+
+def _predictor(
+    solve: FoldSolver, data: Data, folds: Folds
+) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from a fold to the predictors of its held-out rows, and its status."""
+
+    def predict_fold(fold: Array) -> tuple[Array, Array]:
+        found, X = solve(fold), folds.held_rows(data.X, fold)
+        if data.weights is not None:
+            X = select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
+        return X @ found.coef + found.intercept, found.status
+
+    if len(folds) * data.X.size > _KEPT_ELEMENTS:
+        return jax.checkpoint(predict_fold, prevent_cse=False)
+    return predict_fold
+
+
+def _training_weights(rows: Rows | Data, folds: Folds, fold: Array) -> Array:
+    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+    return jnp.where(folds.training(fold), weights, 0)
+
+
+def _from_rows(
+    model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None
+) -> FoldSolver:
+    """Fit each fold afresh, with weight zero on the rows that it leaves out."""
+    return lambda fold: estimate(
+        model, data._replace(weights=_training_weights(data, folds, fold)), solver
+    )
+
+
+def _shares_grams(X: Array, folds: Folds) -> bool:
+    """Whether the folds' Gram matrices take no more room than X, and its rows are at hand."""
+    n, p = X.shape
+    return isinstance(folds, Partition) and 0 < len(folds) * p <= n and shard_count(X) == 1
+
+
+def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition) -> FoldSolver:
+    """Fit each fold from the other folds' Gram matrices, so that each row is multiplied once."""
+    whole, _, carried = squares.reduce(rows, penalty.loc, intercept)
+    weighted = (
+        whole.rows
+        if rows.weights is not None
+        else whole.rows._replace(weights=jnp.ones_like(rows.y))
+    )
+
+    def reduce_fold(fold: Array) -> parts.Part:
+        return parts.reduce_part(whole, jax.tree.map(lambda a: folds.held_rows(a, fold), weighted))
+
+    stacked = lax.map(reduce_fold, jnp.arange(len(folds)))
+
+    def solve(fold: Array) -> Solution:
+        training = whole.rows._replace(weights=_training_weights(weighted, folds, fold))
+        design, moments = parts.unite(whole, stacked, jnp.arange(len(folds)) != fold, training)
+        reduced = squares.Reduced(design, moments, carried)
+        if penalty.loc is not None:
+            moved = design.x_units.shift - whole.x_units.shift
+            reduced = _raise_targets(reduced, jnp.sum(moved * lax.stop_gradient(penalty.loc)))
+        own = rows._replace(weights=_training_weights(rows, folds, fold))
+        return squares.solve(own, penalty, intercept, reduced=reduced)
+
+    return solve
+
+
+def _raise_targets(reduced: squares.Reduced, lift: Array) -> squares.Reduced:
+    """The prior's location was moved into y about the mean of all rows, not about the fold's."""
+    design = reduced.design
+    design = dataclasses.replace(
+        design,
+        rows=design.rows._replace(y=design.rows.y + lift),
+        y_units=design.y_units._replace(low=design.y_units.low + lift),
+    )
+    return reduced._replace(design=design, carried=reduced.carried + lift)
