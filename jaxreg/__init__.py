@@ -4,10 +4,13 @@ from jaxreg import bases, likelihoods, priors
 from jaxreg._src.cross_validate import CrossValidation, cross_validate
 from jaxreg._src.fit import fit
 from jaxreg._src.model import Model, Params
+from jaxreg._src.posterior import posterior
+from jaxreg._src.posterior_result import Posterior
 from jaxreg._src.predictive import Predictive
 from jaxreg._src.results import Fit
 from jaxreg._src.shortcuts import elastic_net, l1_grid, lasso, least_squares, ridge
 from jaxreg._src.status import Status
+from jaxreg._src.summary import Summary, summarize
 from jaxreg._src.sweep import sweep
 
 __all__ = [
@@ -15,8 +18,10 @@ __all__ = [
     "Fit",
     "Model",
     "Params",
+    "Posterior",
     "Predictive",
     "Status",
+    "Summary",
     "bases",
     "cross_validate",
     "elastic_net",
@@ -25,7 +30,9 @@ __all__ = [
     "lasso",
     "least_squares",
     "likelihoods",
+    "posterior",
     "priors",
     "ridge",
+    "summarize",
     "sweep",
 ]

@@ -65,11 +65,8 @@ class Student(Law):
         return student_t.variance(self.scale, self.df)
 
     def stddev(self) -> Array:
-        """The root of the variance, without squaring a scale that would overflow."""
-        heavy = (self.df <= 2) & (self.scale > 0)
-        unit = student_t.variance(jnp.ones_like(self.df), self.df)
-        finite = self.scale * jnp.sqrt(jnp.where(self.df <= 2, 1, unit))
-        return jnp.where(heavy, jnp.inf, finite)
+        """scale √(df / (df - 2))."""
+        return student_t.stddev(self.scale, self.df)
 
     def log_prob(self, y: Array) -> Array:
         """The log-density, which is ±∞ where an exact fit left a scale of 0."""

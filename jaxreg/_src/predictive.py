@@ -16,6 +16,9 @@ from jaxreg._src.inputs import as_array, as_scalar, cast
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.pytree import pytree
 
+LOCATION_FAMILIES = (likelihoods.Normal, likelihoods.StudentT)
+"""The likelihoods whose mean is the predictor itself."""
+
 _LEVEL = checks.Rule(lambda x: (x > 0) & (x < 1), "strictly between 0 and 1")
 # A fit may report a scale of 0 (it is exact) or NaN (its input was invalid).
 _NOT_NEGATIVE = checks.Rule(lambda x: ~(x < 0), "positive")
@@ -140,13 +143,13 @@ def over_lanes(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
 
 def _plug_in(likelihood: Any, eta: Array) -> Predictive:
     likelihood, eta = _checked(likelihood, eta)
-    if isinstance(likelihood, likelihoods.Normal | likelihoods.StudentT):
+    if isinstance(likelihood, LOCATION_FAMILIES):
         return student(eta, likelihood.scale, getattr(likelihood, "df", jnp.inf))
     return Predictive(laws.PlugIn(likelihood, eta))
 
 
 def _marginal(likelihood: Any, mean: Array, stddev: Array, noise: bool) -> Predictive:
-    if not noise and isinstance(likelihood, likelihoods.Normal | likelihoods.StudentT):
+    if not noise and isinstance(likelihood, LOCATION_FAMILIES):
         return student(mean, stddev, jnp.inf)
     likelihood, mean = _checked(likelihood, mean)
     if isinstance(likelihood, likelihoods.Normal):

@@ -28,6 +28,16 @@ def log_density(z: Array, df: Array) -> Array:
     return _log_peak(df) - jnp.where(normal, jnp.where(normal, z, 0) ** 2, heavy) / 2
 
 
+def joint_log_density(distance: Array, df: Array, size: int) -> Array:
+    """log p(z) of the spherical Student-t in `size` dimensions, where ‖z‖² is `distance`."""
+    normal = df == jnp.inf
+    finite, steps = jnp.where(normal, 1, df), jnp.arange(size, dtype=df.dtype)
+    # Each coordinate given those before it is a Student-t with one more degree of freedom.
+    peak = jnp.sum(_log_peak(finite + steps) + jnp.log1p(steps / finite) / 2)
+    heavy = peak - (finite + size) / 2 * jnp.log1p(distance / finite)
+    return jnp.where(normal, -(distance + size * LOG_2PI) / 2, heavy)
+
+
 def variance(scale: Array, df: Array) -> Array:
     """The variance of `scale` times the variable, which is infinite when df ≤ 2."""
     heavy = df <= 2
@@ -35,14 +45,25 @@ def variance(scale: Array, df: Array) -> Array:
     return scale**2 * inflation + jnp.where(heavy & (scale != 0), jnp.inf, 0)
 
 
+def stddev(scale: Array, df: Array) -> Array:
+    """The root of `variance`, without squaring a scale that would overflow."""
+    heavy = df <= 2
+    finite = scale * jnp.sqrt(variance(jnp.ones_like(df), jnp.where(heavy, jnp.inf, df)))
+    return jnp.where(heavy & (scale > 0), jnp.inf, finite)
+
+
 def sample(key: Array, df: Array, shape: tuple[int, ...]) -> Array:
     """Independent draws of this shape, to which `df` must broadcast."""
     normal_key, gamma_key = jax.random.split(key)
+    return sample_stretch(gamma_key, df, shape) * jax.random.normal(normal_key, shape, df.dtype)
+
+
+def sample_stretch(key: Array, df: Array, shape: tuple[int, ...]) -> Array:
+    """Draws of √(df / χ²), the factor that turns a normal variable into a Student-t."""
     normal = df == jnp.inf
     half = jnp.where(normal, 1, df / 2)
-    log_precision = jax.random.loggamma(gamma_key, half, shape, df.dtype)
-    spread = jnp.where(normal, 1, jnp.exp((jnp.log(half) - log_precision) / 2))
-    return spread * jax.random.normal(normal_key, shape, df.dtype)
+    log_precision = jax.random.loggamma(key, half, shape, df.dtype)
+    return jnp.where(normal, 1, jnp.exp((jnp.log(half) - log_precision) / 2))
 
 
 def upper_quantile(tail: Array, df: Array) -> Array:
@@ -52,8 +73,8 @@ def upper_quantile(tail: Array, df: Array) -> Array:
     log-concave, so Newton's method on the log of its tail converges from any start.
     """
     z = -ndtri(tail)
-    normal = df > 1e4 / jnp.finfo(df.dtype).eps
-    df = jnp.where(normal, 1, df)
+    normal, improper = df > 1e4 / jnp.finfo(df.dtype).eps, df == 0
+    df = jnp.where(normal | improper, 1, df)
     log_peak = _log_peak(df) + jnp.log(df) / 2
 
     def newton_step(_: int, u: Array) -> Array:
@@ -65,7 +86,7 @@ def upper_quantile(tail: Array, df: Array) -> Array:
     fall = jax.lax.stop_gradient(z**2 / (2 * df))
     start = fall + jnp.log1p(jnp.sqrt(-jnp.expm1(-2 * fall)))
     u = jax.lax.fori_loop(0, 6, newton_step, start)
-    return jnp.where(normal, z, jnp.sqrt(df) * jnp.sinh(u))
+    return jnp.where(normal, z, jnp.where(improper, jnp.inf, jnp.sqrt(df) * jnp.sinh(u)))
 
 
 def _log_cosh_ratio(u: Array, v: Array) -> Array:

@@ -1,0 +1,42 @@
+"""From weighted rows and a prior's precision to their `Spread`."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import Design, Moments
+from jaxreg._src.linalg.roots import (
+    centre,
+    data_triangle,
+    hessian_root,
+    mean_about,
+    plain_gram,
+    valued,
+)
+from jaxreg._src.linalg.spread import Spread, dense_spread
+from jaxreg._src.linalg.wide_spread import wide_spread
+
+
+def spread_of(rows: Rows, precision: Array, design: Design, moments: Moments | None) -> Spread:
+    """The inverse of `[X 1]ᵀ W [X 1] + precision`, differentiable in X, W and the precision.
+
+    Args:
+        rows: X and the weights; y plays no part.
+        precision: Of the coefficients: (), (p,) or (p, p).
+        design: The same rows, as constants.
+        moments: Their Gram matrix, or None for wide data.
+    """
+    (X, _, weights), (shift, low, unit) = rows, design.x_units
+    if design.intercept:
+        low = valued(low, mean_about(X, weights, shift))
+    if moments is None:
+        weights = jnp.ones_like(rows.y) if weights is None else weights
+        return wide_spread(design, X, weights, (shift, low), precision)
+
+    if precision.ndim == 0:
+        precision = jnp.broadcast_to(precision, unit.shape)
+    gram = valued(moments.gram, plain_gram(centre(X, weights, shift, low) / unit, weights))
+    assert gram is not None
+    root = hessian_root(gram, unit, precision, lambda: data_triangle(design)[:-1, :-1])
+    total = design.total if weights is None else jnp.where(weights > 0, weights, 0).sum()
+    return dense_spread((shift, low), total * design.intercept, root, precision)
