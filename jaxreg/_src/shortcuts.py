@@ -171,7 +171,7 @@ def l1_grid(
         raise ValueError(
             f"num is {num!r}, but must be a positive integer, static under jax.jit. Try 100."
         )
-    checks.check_size("The grid", int(num), "Pass a smaller num.")
+    checks.check_size("penalties", int(num), "Pass a smaller num.")
     ratio = None if min_ratio is None else as_scalar("min_ratio", min_ratio, data.X.dtype)
     grid, status = _l1_grid(data, ratio, num=int(num), intercept=as_intercept(intercept))
     checks.report(

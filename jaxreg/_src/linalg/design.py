@@ -4,10 +4,9 @@ Solvers see columns that are centred and divided by a power of two, with each ro
 the root of its weight. That matrix is never stored: `Design.block` makes it a block at a time.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -80,13 +79,10 @@ class Design:
         """The sum of `fn(X, y)` over standardised blocks."""
         return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
 
-    def columns(self, index: Array) -> Self:
-        """The design of the chosen columns."""
-        return dataclasses.replace(
-            self,
-            rows=self.rows._replace(X=self.rows.X.at[:, index].get(mode="clip")),
-            x_units=jax.tree.map(lambda leaf: leaf.at[index].get(mode="clip"), self.x_units),
-        )
+    def transposed(self) -> tuple[Array, Array]:
+        """All the rows as `(Xᵀ, y)`, for wide data. XLA makes one copy however often it is asked."""
+        X, y = self.block(self.rows)
+        return lax.optimization_barrier(X.T.ravel()).reshape(X.shape[::-1]), y
 
     def to_standard(self, coef: Array) -> Array:
         """The user's coefficients in standard units."""
@@ -146,15 +142,25 @@ def gram_moments(design: Design) -> Moments:
     return Moments(gram, jnp.diagonal(gram), cross, target)
 
 
+def gram_of_columns(design: Design, ids: Array) -> Array:
+    """The Gram matrix of the chosen columns. An index of p stands for a column of zeros."""
+    present = ids < design.shape[1]
+    return mirror(design.sum(lambda X, _: lower_panels(X.at[:, ids].get(mode="clip") * present)))
+
+
 def column_moments(design: Design) -> Moments:
     """The second moments without the Gram matrix."""
+    n, p = design.shape
+    if n < p:
+        features, y = design.transposed()
+        return Moments(None, jnp.square(features).sum(axis=1), features @ y, y @ y)
     return Moments(None, *design.sum(lambda X, y: ((X * X).sum(axis=0), y @ X, y @ y)))
 
 
 def lower_panels(X: Array) -> list[Array]:
     """The block rows of `XᵀX` up to the diagonal: XLA has no symmetric product of its own."""
     p = X.shape[1]
-    count = 1 if p < 64 else 2 if p < 256 else 4
+    count = 1 if p < 160 else 2 if p < 256 else 4
     edges = [p * index // count for index in range(count + 1)]
     # Left to itself, XLA folds the transpose into a much slower form of the product.
     return [

@@ -68,6 +68,9 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
         remaining = size * factor.inflation * eps
         going = (remaining > eps**1.25 * size_of(point)) | (state.passes == 0)
         going &= (size < state.size / 2) & (state.passes < _MAX_PASSES)
+        # The correction removes the part of the residual that the columns can still explain.
+        rss += symmetric.times(step, precision) @ (-2 * point[:-1] - step)
+        rss -= slope @ step + level_slope * correction[-1]
         return _State(point, correction, size, going, rss, state.passes + 1)
 
     zero = jnp.zeros(len(mean) + 1, mean.dtype)
@@ -79,7 +82,7 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
     matrix, bound, (high, low) = _residual(design, origin, end.point)
     residual = high + (low - (sum(matrix) * bound) @ end.correction)
     coef = (end.point + end.correction)[:-1]
-    return Refined(coef, -residual[0] * design.y_units.unit, end.rss)
+    return Refined(coef, -residual[0] * design.y_units.unit, jnp.maximum(end.rss, 0))
 
 
 def _gradient(design: Design, rows: Rows, point: Array) -> tuple[Pair, Array]:

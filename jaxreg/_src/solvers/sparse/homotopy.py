@@ -60,6 +60,14 @@ class _Record(NamedTuple):
     open: Array  # (k,): the grid points still below the path
 
 
+class _Held(NamedTuple):
+    """Updates `rate · column columnᵀ` that have yet to be subtracted from the tableau."""
+
+    columns: Array
+    rates: Array
+    filled: Array
+
+
 class _Walk(NamedTuple):
     segment: Segment
     record: _Record
@@ -93,7 +101,7 @@ def follow(
     m, k = len(weight), len(grid)
     position = jnp.arange(m, dtype=jnp.int32)
 
-    def advance(walk: _Walk, matrix: Array, held: Array | None) -> tuple[_Walk, Array, Array]:
+    def advance(walk: _Walk, matrix: Array, held: _Held | None) -> tuple[_Walk, Array, Array]:
         segment, record = walk.segment, walk.record
         events = _events(segment, weight, resolution)
         index = lax.argmax(events, 0, jnp.int32)
@@ -109,33 +117,37 @@ def follow(
 
         column = matrix[index]
         if held is not None:
-            column -= held[1, :, index] @ held[0]
+            column -= (held.columns[:, index] * held.rates) @ held.columns
         here, pivot = position == index, segment.pivots[index]
         rate = jnp.where(going, 1 / pivot, 0)
         column = jnp.where(here, pivot - jnp.sign(pivot), column)
         segment = _pivot(segment, column, here & going, index, rate, weight[index])
         segment = segment._replace(top=jnp.where(going, event, segment.top))
-        return _Walk(segment, record, walk.steps + going, going), column, column * rate
+        return _Walk(segment, record, walk.steps + going, going), column, rate
 
     def update_at_once(state: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
-        walk, column, scaled = advance(*state, None)
-        return walk, state[1] - jnp.outer(column, scaled)
+        walk, column, rate = advance(*state, None)
+        return walk, state[1] - jnp.outer(column, column * rate)
 
     def update_in_blocks(state: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
         walk, matrix = state
 
-        def hold(inner: tuple[_Walk, Array, Array]) -> tuple[_Walk, Array, Array]:
-            walk, held, count = inner
-            walk, column, scaled = advance(walk, matrix, held)
-            held = lax.dynamic_update_index_in_dim(held, jnp.stack([column, scaled]), count, 1)
-            return walk, held, count + 1
+        def hold(inner: tuple[_Walk, _Held]) -> tuple[_Walk, _Held]:
+            walk, held = inner
+            walk, column, rate = advance(walk, matrix, held)
+            return walk, _Held(
+                lax.dynamic_update_index_in_dim(held.columns, column, held.filled, 0),
+                lax.dynamic_update_index_in_dim(held.rates, rate, held.filled, 0),
+                held.filled + 1,
+            )
 
-        walk, held, _ = lax.while_loop(
-            lambda inner: inner[0].going & (inner[2] < _HELD_UPDATES),
+        blank = jnp.zeros((_HELD_UPDATES, m), matrix.dtype)
+        walk, held = lax.while_loop(
+            lambda inner: inner[0].going & (inner[1].filled < _HELD_UPDATES),
             hold,
-            (walk, jnp.zeros((2, _HELD_UPDATES, m), matrix.dtype), jnp.int32(0)),
+            (walk, _Held(blank, blank[:, 0], jnp.int32(0))),
         )
-        return walk, matrix - lax.optimization_barrier(held[0].T) @ held[1]
+        return walk, matrix - lax.optimization_barrier(held.columns.T * held.rates) @ held.columns
 
     counts = jnp.zeros(k, jnp.int32)
     record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, grid >= 0)

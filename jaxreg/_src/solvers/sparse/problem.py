@@ -33,9 +33,13 @@ class Problem(NamedTuple):
 
     def from_gram(self, coef: Array, steps: Array) -> Point:
         """Evaluate coefficients `(k, p)` from the Gram matrix."""
-        gram, _, cross, target = self.moments
+        gram, _, cross, _ = self.moments
         assert gram is not None
-        correlation = cross - coef @ gram
+        return self.with_rss(coef, cross - coef @ gram, steps)
+
+    def with_rss(self, coef: Array, correlation: Array, steps: Array) -> Point:
+        """The point that has these coefficients and correlations."""
+        _, _, cross, target = self.moments
         rss = target - jnp.sum(coef * (cross + correlation), axis=-1)
         return Point(coef, correlation, jnp.maximum(rss, 0), steps)
 
@@ -64,14 +68,17 @@ class Problem(NamedTuple):
     def rounding(self, coef: Array) -> Array:
         """How far rounding alone can move each correlation."""
         length = jnp.sqrt(self.moments.norms)
-        fitted = (jnp.abs(coef) @ length)[..., None]
-        return length * (self.resolution + 8 * epsilon(coef) * fitted)
+        terms = jnp.sqrt(jnp.square(coef) @ self.moments.norms)[..., None]
+        return length * (self.resolution + 4 * epsilon(coef) * terms)
 
-    def certify(self, point: Point, l1: Array, l2: Array) -> tuple[Array, Array]:
+    def certify(
+        self, point: Point, l1: Array, l2: Array, *, final: Array | bool = False
+    ) -> tuple[Array, Array]:
         """The duality gap over `½‖y‖²`, and whether the point meets the tolerance.
 
         A small gap alone would let a tiny penalty stop far from its answer, so every optimality
-        condition must also hold to `tol` times its own penalty.
+        condition must also hold to `tol` times its own penalty. A point is `final` once Newton
+        steps gain nothing; what rounding then leaves in its correlations is not held against it.
         """
         coef = point.coef
         slope = point.correlation - l2 * coef
@@ -79,11 +86,16 @@ class Problem(NamedTuple):
         violation = jnp.where(coef == 0, jnp.abs(slope) - l1, jnp.abs(slope - l1 * jnp.sign(coef)))
         settled = jnp.all(violation <= rounding + self.tol * l1, axis=-1)
 
-        # The dual point is the residual, shrunk until feasible. Forgiving rounding gives a free
-        # column, whose correlation must be exactly zero, a gap too.
-        pull = jnp.abs(slope) - rounding
+        # The dual point is the residual, shrunk until feasible. No shrinking would bring a free
+        # column's correlation to exactly zero, so its rounding is always forgiven.
+        forgiven = jnp.where(final | (l1 == 0), rounding, 0)
+        pull = jnp.abs(slope) - forgiven
         shrink = jnp.where(pull > l1, l1 / pull, 1).min(axis=-1)
         squares = point.rss + jnp.sum(l2 * jnp.square(coef), axis=-1)
         slack = jnp.sum(l1 * jnp.abs(coef) - shrink[..., None] * slope * coef, axis=-1)
-        gap = ratio(jnp.abs(jnp.square(1 - shrink) * squares + 2 * slack), self.moments.target)
+        gap = jnp.abs(jnp.square(1 - shrink) * squares + 2 * slack)
+        # Where large coefficients cancel, what was forgiven could hide a better point. This is
+        # the typical size of that error, a sixteenth of its bound.
+        hidden = jnp.linalg.norm(forgiven * coef, axis=-1) / 16
+        gap = ratio(gap + hidden, self.moments.target)
         return gap, settled & (gap <= self.tol)

@@ -1,7 +1,9 @@
-"""Accelerated proximal gradient (FISTA) for every penalty of an elastic-net sweep at once.
+"""Proximal gradient for every penalty of an elastic-net sweep at once.
 
 When `l2` moves with `l1` the path is not piecewise linear, so the homotopy does not apply. Here a
-step for all lanes is one product with the Gram matrix.
+step for all lanes is one product with the Gram matrix. Its length is Barzilai and Borwein's: the
+inverse of the curvature along the last move, which needs half the steps of FISTA's momentum. The
+objective may rise on the way, so only the certificate says whether a lane is solved.
 """
 
 from typing import NamedTuple
@@ -9,19 +11,25 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.eigenvalue import largest_eigenvalue
+from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 
-_STEPS_PER_CHECK = 10
+_STEPS_PER_CHECK = 8
 # Past this the problem is ill-conditioned, and Newton steps on the support are the cheaper way.
 _MAX_STEPS = 1000
 
 
 class _Iterate(NamedTuple):
     coef: Array
-    ahead: Array  # where momentum has carried it
-    age: Array  # steps since momentum was last dropped
+    correlation: Array
+    length: Array  # of the next step, (k, 1)
+
+
+class _State(NamedTuple):
+    iterate: _Iterate
+    steps: Array
+    pending: Array
 
 
 def soft_threshold(value: Array, threshold: Array) -> Array:
@@ -29,34 +37,37 @@ def soft_threshold(value: Array, threshold: Array) -> Array:
     return value - jnp.clip(value, -threshold, threshold)
 
 
-def descend(problem: Problem, l1: Array, l2: Array, live: Array) -> Point:
+def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
     gram, norms, cross, _ = problem.moments
     assert gram is not None
-    correlations = symmetric.equilibrate(gram)[0]
-    bound = largest_eigenvalue(lambda vector: vector @ correlations, cross) * norms + l2
-    rate = jnp.where(bound > 0, 1 / bound, 0)
+    metric = jnp.square(inverse_root(norms + l2))
+    limit = jnp.minimum(problem.max_steps // 2, start.steps.max() + _MAX_STEPS)
 
-    def step(_: Array, iterate: _Iterate) -> _Iterate:
-        ahead = iterate.ahead
-        coef = soft_threshold(ahead + rate * (cross - ahead @ gram - l2 * ahead), rate * l1)
-        move = coef - iterate.coef
-        # Momentum is dropped as soon as it points uphill (O'Donoghue and Candès).
-        age = jnp.where(jnp.sum(bound * (ahead - coef) * move, axis=1) > 0, 0, iterate.age + 1)
-        return _Iterate(coef, coef + (age / (age + 3))[:, None] * move, age)
+    def step(_: Array, old: _Iterate) -> _Iterate:
+        rate = old.length * metric
+        coef = soft_threshold(old.coef + rate * (old.correlation - l2 * old.coef), rate * l1)
+        correlation = cross - coef @ gram
+        move = coef - old.coef
+        bend = jnp.where(move == 0, 0, old.correlation - correlation + l2 * move)
+        length = jnp.vecdot(move, bend) / jnp.vecdot(bend, bend * metric)
+        return _Iterate(coef, correlation, jnp.where(length > 0, length, 1)[:, None])
 
-    def run(state: tuple[_Iterate, Point, Array]) -> tuple[_Iterate, Point, Array]:
-        iterate, point, pending = state
-        count = jnp.minimum(_STEPS_PER_CHECK, limit - point.steps.max())
-        iterate = lax.fori_loop(jnp.int32(0), count, step, iterate)
-        point = problem.from_gram(iterate.coef, point.steps + count * pending)
-        return iterate, point, pending & ~problem.certify(point, l1, l2)[1]
+    def point_at(state: _State) -> Point:
+        return problem.with_rss(state.iterate.coef, state.iterate.correlation, state.steps)
 
-    limit = jnp.minimum(problem.max_steps // 2, _MAX_STEPS)
-    zero, scalars = jnp.zeros_like(l1), jnp.zeros_like(l1[:, 0])
-    origin = Point(zero, zero + cross, scalars + problem.moments.target, scalars.astype(jnp.int32))
-    return lax.while_loop(
-        lambda state: state[2].any() & (state[1].steps.max() < limit),
+    def run(state: _State) -> _State:
+        count = jnp.minimum(_STEPS_PER_CHECK, limit - state.steps.max())
+        # A solved lane stands still: its next moves would be rounding, and so would their lengths.
+        moved = lax.fori_loop(jnp.int32(0), count, step, state.iterate)
+        iterate = select(state.pending, moved, state.iterate)
+        state = _State(iterate, state.steps + count * state.pending, state.pending)
+        return state._replace(pending=state.pending & ~problem.certify(point_at(state), l1, l2)[1])
+
+    first = _Iterate(start.coef, start.correlation, jnp.full_like(l1[:, :1], 0.5))
+    end = lax.while_loop(
+        lambda state: state.pending.any() & (state.steps.max() < limit),
         run,
-        (_Iterate(zero, zero, scalars), origin, live),
-    )[1]
+        _State(first, start.steps, live),
+    )
+    return point_at(end)

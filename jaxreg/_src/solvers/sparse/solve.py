@@ -24,7 +24,7 @@ from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.solvers.batching import by_shape, in_turn, sweepable
 from jaxreg._src.solvers.solution import Limits, Solution
-from jaxreg._src.solvers.sparse import active_set, homotopy, proximal, working_set
+from jaxreg._src.solvers.sparse import active_set, homotopy, proximal, screening, working_set
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 from jaxreg._src.solvers.sparse.support import solve_on
 from jaxreg._src.status import Status
@@ -109,20 +109,24 @@ def _standard_l2(design: Design, l2: Array | None, like: Array) -> Array:
 
 def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array) -> Point:
     design, gram = problem.design, problem.moments.gram
-    if lanes.start is None and lanes.l2 is None:
+    n, p = design.shape
+    if lanes.start is None and lanes.l2 is None and (gram is not None or n < p):
         walk = working_set.follow if gram is None else _whole_path
         penalties = jnp.where(problem.moments.finite, lanes.l1 / design.y_units.unit, jnp.nan)
         return by_shape(
             lambda shape, grid: walk(problem, shape / design.x_units.unit, grid),
             penalties,
-            design.shape[1],
+            p,
         )
-    if lanes.start is None and gram is not None:
-        return proximal.descend(problem, l1, l2, live)
     coef = jnp.zeros_like(l1) if lanes.start is None else design.to_standard(lanes.start)
     coef = jnp.where(problem.moments.norms > 0, coef, 0)
-    unknown = jnp.full_like(coef, jnp.nan)
-    return Point(coef, unknown, unknown[:, 0], jnp.zeros(len(l1), jnp.int32))
+    zero = jnp.zeros(len(l1), jnp.int32)
+    if lanes.start is None:
+        _, _, cross, target = problem.moments
+        start = Point(coef, coef + cross, target + coef[:, 0], zero)
+    else:
+        start = problem.evaluate(coef, zero)
+    return (screening if gram is None else proximal).descend(problem, l1, l2, live, start)
 
 
 def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:
@@ -152,7 +156,8 @@ def _repair(
 
     points = redo(pending[order], finish, jax.tree.map(lambda leaf: leaf[order], points))
     points = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], points)
-    return points, *problem.certify(points, l1, l2)
+    final = (points.steps < problem.max_steps)[:, None]
+    return points, *problem.certify(points, l1, l2, final=final)
 
 
 def _inverse(

@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments
-from jaxreg._src.linalg.floats import epsilon
-from jaxreg._src.linalg.lanes import lane_max
+from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.lanes import lane_max, when
 
 
 def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
@@ -20,38 +20,37 @@ def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector
     """
     n, p = design.shape
     largest = p if moments.gram is not None else min(p, max(2 * n, 256))
-    sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
-    branches = [partial(_gathered, design, moments, size) for size in sizes]
-    if largest < p:
-        branches.append(partial(_woodbury, design, moments))
+    sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 64})
+    scale = support * inverse_root(moments.norms + l2)
+    ids = jnp.argsort(~support, stable=True)[:largest]
+    gathered = [partial(_gathered, design, moments, size) for size in sizes]
     choice = lane_max(jnp.sum(support.sum() > jnp.array(sizes), dtype=jnp.int32))
-    result: Array = lax.switch(choice, branches, support, l2, jnp.where(support, vector, 0))
-    return result
+    solved = lax.switch(choice, gathered, ids, scale[ids], (scale * vector)[ids])
+    result = scale * jnp.zeros_like(vector).at[ids].set(solved)
+    if largest == p:
+        return result
+    overflow = partial(_woodbury, design, moments, support, l2, jnp.where(support, vector, 0))
+    return when(choice == len(sizes), overflow, result)
 
 
 def _gathered(
-    design: Design, moments: Moments, size: int, support: Array, l2: Array, vector: Array
+    design: Design, moments: Moments, size: int, ids: Array, scale: Array, rhs: Array
 ) -> Array:
-    p = len(support)
-    ids = jnp.arange(p) if size == p else jnp.nonzero(support, size=size, fill_value=p)[0]
+    """Solve on the first `size` of the columns `ids`, with the matrix scaled to a unit diagonal."""
+    chosen = ids[:size]
 
-    def take(values: Array) -> Array:
-        return values if size == p else values.at[ids].get(mode="fill", fill_value=0)
+    def product(X: Array, _: Array) -> Array:
+        return lax.optimization_barrier(X[:, chosen].T) @ X[:, chosen]
 
-    if moments.gram is None:
-        block = design.columns(ids).sum(lambda X, _: lax.optimization_barrier(X.T) @ X)
-    else:
-        block = take(take(moments.gram).T)
-    present = take(support)
-    block = jnp.where(present & present[:, None], block + jnp.diag(take(l2)), 0)
-    block, scale = symmetric.equilibrate(block)
+    block = design.sum(product) if moments.gram is None else moments.gram[chosen][:, chosen]
+    block = jnp.where(jnp.eye(size, dtype=bool), 1, symmetric.rescale(block, scale[:size]))
     lower = _damped_cholesky(block)
-    solved = scale * _refined(
-        lambda rhs: symmetric.cholesky_solve(lower, rhs[None])[0],
+    solved = _refined(
+        lambda vector: symmetric.cholesky_solve(lower, vector[None])[0],
         lambda x: x @ block,
-        scale * take(vector),
+        rhs[:size],
     )
-    return solved if size == p else jnp.zeros_like(vector).at[ids].set(solved, mode="drop")
+    return jnp.pad(solved, (0, len(ids) - size))
 
 
 def _woodbury(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:

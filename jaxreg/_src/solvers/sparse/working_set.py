@@ -1,18 +1,17 @@
-"""The LASSO path without the full Gram matrix.
+"""The LASSO path on wide data, without the full Gram matrix.
 
 The homotopy runs on a working set of columns. Each round swaps in the columns that are closest to
 entering, walks a stretch of the path, and checks it against every column with one product. A
 stretch that missed a column is walked again, with that column and a shorter stride.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.blocks import Rows, sum_blocks
-from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.floats import inverse_root, ratio
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse import homotopy
 from jaxreg._src.solvers.sparse.homotopy import Segment, Tableau
@@ -22,14 +21,16 @@ _FIRST_CAPACITY = 192
 _GROWTH = 4
 
 
-class _Columns(NamedTuple):
-    """The columns of X, scaled to unit norm."""
+class _Task(NamedTuple):
+    """The columns of X, and the penalties. All but `features` are for columns of unit norm."""
 
-    take: Callable[[Array], Array]  # indices (q,) to those columns as rows (q, n)
-    correlate: Callable[[Array], Array]  # vectors (k, n) to their correlations (k, p)
+    features: Array  # Xᵀ, (p, n)
+    scale: Array  # (p,), to unit norm
     y: Array
     cross: Array
     weight: Array  # of each column's penalty
+    grid: Array  # falling, then NaN
+    lanes: Array  # where each point of the grid came from
 
 
 class _Set(NamedTuple):
@@ -50,23 +51,13 @@ class _State(NamedTuple):
 
 def follow(problem: Problem, weight: Array, grid: Array) -> Point:
     """The solutions for the penalties `grid · weight`. Lanes where the grid is NaN are skipped."""
-    (n, p), k = problem.design.shape, len(grid)
+    n, p = problem.design.shape
+    features, y = problem.design.transposed()
     scale = inverse_root(problem.moments.norms)
-    columns = _columns(problem, scale, weight)
     order = jnp.argsort(jnp.where(grid >= 0, -grid, jnp.inf))
-    falling, count = grid[order], jnp.sum(grid >= 0, dtype=jnp.int32)
-
-    zero, blank = jnp.int32(0), jnp.zeros((k, p), grid.dtype)
-    nothing = jnp.zeros(0, grid.dtype)
-    empty = homotopy.begin(jnp.diag(nothing), nothing)
-    state = _State(
-        _Set(jnp.zeros(0, jnp.int32), jnp.zeros((0, n), grid.dtype), empty),
-        jnp.where(weight > 0, jnp.abs(columns.cross) / columns.weight, jnp.inf) * (scale > 0),
-        zero, zero, zero, zero,
-        Point(blank, blank, jnp.zeros_like(grid), jnp.zeros(k, jnp.int32)),
-    )  # fmt: skip
-    first = jnp.where(weight > 0, state.urgency, 0).max()
-    state = state._replace(urgency=jnp.where(scale > 0, state.urgency / first, 0))
+    cross = problem.moments.cross * scale
+    task = _Task(features, scale, y, cross, weight * scale, grid[order], order)
+    state, count = _begin(task), jnp.sum(grid >= 0, dtype=jnp.int32)
 
     for capacity, intake in _capacities(min(n, p), p):
 
@@ -77,18 +68,28 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
             return (state.done < count) & fits & ~spent
 
         def run_round(state: _State, intake: int = intake) -> _State:
-            return _round(problem, columns, falling, intake, state)
+            return _round(problem, task, intake, state)
 
         state = state._replace(
             working=_grow(state.working, capacity, p), stride=jnp.int32(intake // 2)
         )
         state = lax.while_loop(has_work, run_round, state)
 
-    coef, correlation, rss, steps = (leaf[jnp.argsort(order)] for leaf in state.points)
-    # A lane that was never solved has no correlations, and so cannot pass for optimal.
-    solved = jnp.argsort(order) < state.done
-    correlation = jnp.where(solved[:, None], correlation * jnp.sqrt(problem.moments.norms), jnp.nan)
-    return Point(coef * scale, correlation, rss, steps)
+    return state.points
+
+
+def _begin(task: _Task) -> _State:
+    """An empty working set, above the first event."""
+    (p, n), k, dtype = task.features.shape, len(task.grid), task.y.dtype
+    nothing, zero = jnp.zeros(0, dtype), jnp.int32(0)
+    tableau = homotopy.begin(jnp.diag(nothing), nothing)
+    empty = _Set(jnp.zeros(0, jnp.int32), jnp.zeros((0, n), dtype), tableau)
+    entries = jnp.where(task.weight > 0, jnp.abs(task.cross) / task.weight, 0)
+    urgency = jnp.where(task.weight > 0, ratio(entries, entries.max()), jnp.inf)
+    # A lane that is never solved has no correlations, and so cannot pass for optimal.
+    unknown = jnp.full((k, p), jnp.nan, dtype)
+    points = Point(jnp.zeros_like(unknown), unknown, unknown[:, 0], jnp.zeros(k, jnp.int32))
+    return _State(empty, jnp.where(task.scale > 0, urgency, 0), zero, zero, zero, zero, points)
 
 
 def _capacities(rank: int, p: int) -> list[tuple[int, int]]:
@@ -99,31 +100,6 @@ def _capacities(rank: int, p: int) -> list[tuple[int, int]]:
         sizes.append((capacity, capacity // 2))
         capacity *= _GROWTH
     return [*sizes, (rank + intake, intake)]
-
-
-def _columns(problem: Problem, scale: Array, weight: Array) -> _Columns:
-    design = problem.design
-    n, p = design.shape
-    X, y = design.block(design.rows)
-    cross, weight = problem.moments.cross * scale, weight * scale
-    if n < p:
-        X = X * scale
-        return _Columns(
-            lambda ids: X.at[:, ids].get(mode="clip").T, lambda v: v @ X, y, cross, weight
-        )
-
-    # Tall data are read a few times at most, which is cheaper than a standardised copy.
-    def take(ids: Array) -> Array:
-        part = design.columns(ids)
-        return (part.block(part.rows)[0] * scale.at[ids].get(mode="clip")).T
-
-    def correlate(vectors: Array) -> Array:
-        def product(rows: Rows) -> Array:
-            return rows.y.T @ design.block(rows._replace(y=rows.y[:, 0]))[0]
-
-        return scale * sum_blocks(product, design.rows._replace(y=vectors.T))
-
-    return _Columns(take, correlate, y, cross, weight)
 
 
 def _grow(working: _Set, capacity: int, p: int) -> _Set:
@@ -137,20 +113,21 @@ def _grow(working: _Set, capacity: int, p: int) -> _Set:
     )
 
 
-def _round(problem: Problem, columns: _Columns, grid: Array, intake: int, state: _State) -> _State:
-    p, k = len(columns.cross), len(grid)
-    working = _swap(columns, state.working, state.urgency, intake)
+def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
+    grid = task.grid
+    p, k = len(task.cross), len(grid)
+    working = _swap(task, state.working, state.urgency, intake)
     inside = jnp.zeros(p, bool).at[working.ids].set(True, mode="drop")
-    urgency = jnp.where(inside & (columns.weight == 0), 0, state.urgency)
-    free_waits = jnp.any(jnp.isinf(urgency) & (columns.weight == 0))
+    urgency = jnp.where(inside & (task.weight == 0), 0, state.urgency)
+    free_waits = jnp.any(jnp.isinf(urgency) & (task.weight == 0))
 
-    span = min(k, max(24, k // 8))
+    span = min(k, max(14, k // 8))
     first = jnp.minimum(state.done, k - span)
     lanes = first + jnp.arange(span, dtype=jnp.int32)
     window = jnp.where(lanes >= state.done, lax.dynamic_slice_in_dim(grid, first, span), jnp.nan)
     path = homotopy.follow(
         working.tableau,
-        columns.weight.at[working.ids].get(mode="fill", fill_value=1),
+        task.weight.at[working.ids].get(mode="fill", fill_value=1),
         window,
         problem.resolution,
         state.stride,
@@ -159,14 +136,16 @@ def _round(problem: Problem, columns: _Columns, grid: Array, intake: int, state:
 
     end = path.end.segment
     fitted = jnp.concatenate([path.coef, end.line]) @ working.rows
-    residuals = jnp.where(jnp.arange(span + 2)[:, None] <= span, columns.y, 0) - fitted
-    correlations = columns.correlate(residuals)
+    residuals = jnp.where(jnp.arange(span + 2)[:, None] <= span, task.y, 0) - fitted
+    # XLA multiplies X by a few vectors three times as fast in this order, if held to it.
+    products = lax.optimization_barrier(task.features @ lax.optimization_barrier(residuals.T))
+    correlations = task.scale * products.T
     value, slope = correlations[span], correlations[span + 1]
 
     def pressure(correlation: Array, penalty: Array) -> Array:
         """Above one where a column should be active."""
         excess = jnp.maximum(jnp.abs(correlation) - problem.resolution, 0)
-        return jnp.where(excess * columns.weight > 0, excess / penalty / columns.weight, 0)
+        return jnp.where(excess * task.weight > 0, excess / penalty / task.weight, 0)
 
     reached = path.reached & (window >= 0)
     at_lanes = jnp.where(reached[:, None], pressure(correlations[:span], window[:, None]), 0)
@@ -178,17 +157,17 @@ def _round(problem: Problem, columns: _Columns, grid: Array, intake: int, state:
     lowest = jnp.minimum(end.top, jnp.where(reached, window, jnp.inf).min())
     ahead = lowest * jnp.clip(lowest / working.tableau.segment.top, 0.6, 0.9)
     expected = jnp.maximum(at_end, pressure(value + ahead * slope, ahead))
-    expected = jnp.where(columns.weight > 0, expected, urgency)
+    expected = jnp.where(task.weight > 0, expected, urgency)
     urgency = jnp.where(passed, expected, urgency + missed * (1 + expected))
 
-    coef = jnp.zeros((span, p), grid.dtype).at[:, working.ids].set(path.coef, mode="drop")
-    rss = jnp.square(residuals[:span]).sum(axis=1)
-    found = Point(coef, correlations[:span], rss, state.pivots + path.steps)
-
-    def store(rows: Array, new: Array) -> Array:
-        kept = select(reached, new, lax.dynamic_slice_in_dim(rows, first, span))
-        return lax.dynamic_update_slice_in_dim(rows, kept, first, 0)
-
+    solved = jnp.where(reached & passed, task.lanes[lanes], k)
+    found = Point(
+        task.scale
+        * jnp.zeros((span, p), grid.dtype).at[:, working.ids].set(path.coef, mode="drop"),
+        correlations[:span] * jnp.sqrt(problem.moments.norms),
+        jnp.square(residuals[:span]).sum(axis=1),
+        state.pivots + path.steps,
+    )
     return _State(
         working._replace(tableau=select(passed, path.end, working.tableau)),
         urgency,
@@ -196,11 +175,11 @@ def _round(problem: Problem, columns: _Columns, grid: Array, intake: int, state:
         state.done + passed * reached.sum(dtype=jnp.int32),
         state.pivots + passed * path.pivots,
         state.rounds + jnp.where(passed, 1, 8).astype(jnp.int32),
-        Point(*map(store, state.points, found)),
+        jax.tree.map(lambda rows, new: rows.at[solved].set(new, mode="drop"), state.points, found),
     )
 
 
-def _swap(columns: _Columns, working: _Set, urgency: Array, intake: int) -> _Set:
+def _swap(task: _Task, working: _Set, urgency: Array, intake: int) -> _Set:
     """Give the least urgent slots to the most urgent columns, and extend the tableau to them."""
     (matrix, segment), p = working.tableau, len(urgency)
     # Only the order matters, and XLA's `top_k` is much faster in float32.
@@ -210,28 +189,27 @@ def _swap(columns: _Columns, working: _Set, urgency: Array, intake: int) -> _Set
     staying = working.ids.at[slots].set(p)
     rank, ids = lax.top_k(urgency.at[staying].set(-1, mode="drop"), intake)
     ids = jnp.where(rank >= 0, ids, p)
-    incoming = columns.take(ids) * (rank >= 0)[:, None]
+    scale = task.scale.at[ids].get(mode="fill", fill_value=0)
+    incoming = task.features.at[ids].get(mode="clip") * scale[:, None]
 
-    source = jnp.full_like(working.ids, -1).at[slots].set(jnp.arange(intake, dtype=jnp.int32))
-    new = source >= 0
+    def placed(old: Array, new: Array) -> Array:
+        return old.at[slots].set(new, mode="promise_in_bounds")
 
-    def placed(values: Array, old: Array) -> Array:
-        return select(new, values.at[source].get(mode="clip"), old)
-
-    rows = placed(incoming, working.rows)
+    rows = placed(working.rows, incoming)
     gram = incoming @ rows.T
     against_active = jnp.where(segment.active, gram, 0)
     swept = against_active @ matrix
     among_new = gram[:, slots] + swept @ against_active.T
-    edge = jnp.where(segment.active, 0, gram) - swept
-    edge = jnp.where(new, among_new.at[:, source].get(mode="clip"), edge)
-    matrix = placed(edge, placed(edge, matrix).T)
+    edge = (jnp.where(segment.active, 0, gram) - swept).at[:, slots].set(among_new)
+    # Scattered entry by entry: to scatter whole columns, XLA would transpose the tableau twice.
+    across = jnp.arange(len(matrix), dtype=jnp.int32)
+    matrix = placed(matrix, edge).at[across, slots[:, None]].set(edge, mode="promise_in_bounds")
 
     value, slope = segment.line @ against_active.T
-    cross = columns.cross.at[ids].get(mode="fill", fill_value=0)
+    cross = task.cross.at[ids].get(mode="fill", fill_value=0)
     segment = segment._replace(
-        value=placed(cross - value, segment.value),
-        slope=placed(-slope, segment.slope),
-        pivots=placed(jnp.diagonal(among_new), segment.pivots),
+        value=placed(segment.value, cross - value),
+        slope=placed(segment.slope, -slope),
+        pivots=placed(segment.pivots, jnp.diagonal(among_new)),
     )
-    return _Set(staying.at[slots].set(ids), rows, Tableau(matrix, segment))
+    return _Set(placed(staying, ids), rows, Tableau(matrix, segment))
