@@ -12,6 +12,7 @@ from jaxreg._src.shortcuts import elastic_net, l1_grid, lasso, least_squares, ri
 from jaxreg._src.status import Status
 from jaxreg._src.summary import Summary, summarize
 from jaxreg._src.sweep import sweep
+from jaxreg._src.tune import Tuned, tune
 
 __all__ = [
     "CrossValidation",
@@ -22,6 +23,7 @@ __all__ = [
     "Predictive",
     "Status",
     "Summary",
+    "Tuned",
     "bases",
     "cross_validate",
     "elastic_net",
@@ -35,4 +37,5 @@ __all__ = [
     "ridge",
     "summarize",
     "sweep",
+    "tune",
 ]

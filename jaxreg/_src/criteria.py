@@ -1,0 +1,80 @@
+"""What `tune` minimises, as functions of a model. Each reduces the data once, where it can."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src import checks, cross_validate, evidence, likelihoods, priors, spectrum
+from jaxreg._src.folds import Folds
+from jaxreg._src.inputs import Data
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.model import Model
+from jaxreg._src.model_checks import model_requirements
+from jaxreg._src.solvers import squares
+from jaxreg._src.solvers.search.visit import Score
+from jaxreg._src.status import Status
+
+Criterion = Callable[[Model], Score]
+
+
+def choose(model: Model, varies: Any, data: Data, folds: Folds | None, *, fast: bool) -> Criterion:
+    """The criterion for models like this one, where `varies` flags the leaves that change.
+
+    Without folds it is the evidence. If `fast`, it need not be differentiable in the data.
+    """
+    gaussian = type(model.likelihood) is likelihoods.Normal
+    if folds is not None:
+        return _held_out_loss(data, folds, squared=gaussian and not varies.likelihood.scale)
+    if fast and gaussian and _has_two_scales(model, varies) and data.X.shape[1] > 0:
+        return _spectral_evidence(model, data)
+    reduced = evidence.reduce(model, data)
+    return lambda model: _evidence_score(model, data, *evidence.log_evidence(model, reduced))
+
+
+def _has_two_scales(model: Any, varies: Any) -> bool:
+    """Whether one noise scale and one scale of a Normal prior are all that can change."""
+    if type(model.prior) is not priors.Normal or varies.prior.loc or not varies.prior.scale:
+        return False
+    return bool(model.likelihood.scale.ndim == model.prior.scale.ndim == 0)
+
+
+def _spectral_evidence(first: Any, data: Data) -> Criterion:
+    design = squares.reduce(Rows(*data), first.prior.loc, first.intercept).design
+    exact = spectrum.decompose(design)
+    floored = spectrum.with_least_noise(design, exact)
+    status = jnp.where(design.finite, jnp.int32(Status.OK), jnp.int32(Status.INVALID_INPUT))
+
+    def criterion(model: Any) -> Score:
+        scales = model.likelihood.scale, model.prior.scale
+        score = _evidence_score(
+            model, data, spectrum.log_evidence(design, floored, *scales), status
+        )
+        return score._replace(shown=spectrum.log_evidence(design, exact, *scales))
+
+    return criterion
+
+
+def _evidence_score(model: Model, data: Data, log_evidence: Array, status: Array) -> Score:
+    # The noise scale's gradient has a rounding error that grows with the rows; a prior scale's
+    # gradient does not grow at all. One tolerance serves both if it is halfway between.
+    total = len(data.y) if data.weights is None else data.weights.sum()
+    valid = checks.all_hold(model_requirements(model, data))
+    status = jnp.where(valid, status, jnp.int32(Status.INVALID_INPUT))
+    return Score(-log_evidence / total**0.5, log_evidence, status)
+
+
+def _held_out_loss(data: Data, folds: Folds, *, squared: bool) -> Criterion:
+    def criterion(model: Model) -> Score:
+        held = cross_validate.hold_out(model, data, folds)
+        mean = cross_validate.score(held, folds).mean
+        if not squared:
+            return Score(mean, mean, held.status)
+        # Under a fixed noise scale the loss is a constant plus squares in the units of y. Their
+        # logarithm has the same minimum, a gradient without units, and no constant to drown in.
+        squares = jnp.square((held.y - held.eta) / held.likelihood.scale)
+        error = cross_validate.score(held, folds, squares).mean
+        return Score(jnp.log(error + jnp.finfo(error.dtype).tiny ** 0.9), mean, held.status)
+
+    return criterion

@@ -1,0 +1,1 @@
+"""Minimising a function of the logarithms of hyperparameters."""
