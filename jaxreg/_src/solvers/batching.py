@@ -4,11 +4,13 @@ A solver here is written for many penalties at once, as `solve(data, lanes)`, wh
 `lanes` and of the result has a leading axis. A single fit is one lane; `vmap` adds more.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -108,14 +110,35 @@ def in_turn(fn: Callable[..., T], batch_size: int | None = None) -> Callable[...
         leaves, tree = jax.tree.flatten(args)
         flags = jax.tree.leaves(batched)
 
-        def call(own: list[Array | None]) -> T:
-            merged = [
-                leaf if mine is None else mine for mine, leaf in zip(own, leaves, strict=True)
-            ]
-            return (looped if batch_size is None else fn)(*jax.tree.unflatten(tree, merged))
+        def call(take: Callable[[Array], Array], solve: Callable[..., T]) -> T:
+            own = [take(leaf) if flag else leaf for leaf, flag in zip(leaves, flags, strict=True)]
+            return solve(*jax.tree.unflatten(tree, own))
 
-        own = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
-        result = lax.map(call, own, batch_size=batch_size)
+        if batch_size is None:
+            result = lax.map(lambda i: call(lambda leaf: leaf[i], looped), jnp.arange(size))
+        else:
+            together = jax.vmap(fn, tuple(_axes(batched, 0)))
+            result = _in_batches(lambda take: call(take, together), size, batch_size)
         return result, jax.tree.map(lambda _: True, result)
 
     return looped  # type: ignore[no-any-return,unused-ignore]
+
+
+def _in_batches(solve: Callable[[Callable[[Array], Array]], T], size: int, limit: int) -> T:
+    """Join the results of `solve(take)`, where `take` cuts one batch out of an argument."""
+    if size <= limit:
+        return solve(lambda leaf: leaf)
+    count = math.ceil(size / limit)
+    length = math.ceil(size / count)
+    # The last batch overlaps its neighbour. `lax.map` would copy the data and compile twice.
+    starts = np.minimum(np.arange(count) * length, size - length)
+
+    def solve_from(start: Array) -> T:
+        return solve(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length))
+
+    def join(batches: Array) -> Array:
+        flat = batches.reshape(count * length, *batches.shape[2:])
+        whole = (count - 1) * length
+        return jnp.concatenate([flat[:whole], flat[whole + count * length - size :]])
+
+    return jax.tree.map(join, lax.map(solve_from, starts))

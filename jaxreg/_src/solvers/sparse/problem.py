@@ -33,13 +33,9 @@ class Problem(NamedTuple):
 
     def from_gram(self, coef: Array, steps: Array) -> Point:
         """Evaluate coefficients `(k, p)` from the Gram matrix."""
-        gram, _, cross, _ = self.moments
+        gram, _, cross, target = self.moments
         assert gram is not None
-        return self.with_rss(coef, cross - coef @ gram, steps)
-
-    def with_rss(self, coef: Array, correlation: Array, steps: Array) -> Point:
-        """The point that has these coefficients and correlations."""
-        _, _, cross, target = self.moments
+        correlation = cross - coef @ gram
         rss = target - jnp.sum(coef * (cross + correlation), axis=-1)
         return Point(coef, correlation, jnp.maximum(rss, 0), steps)
 

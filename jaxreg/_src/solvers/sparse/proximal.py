@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse.problem import Point, Problem
@@ -27,8 +28,8 @@ class _Iterate(NamedTuple):
 
 
 class _State(NamedTuple):
-    iterate: _Iterate
-    steps: Array
+    point: Point
+    length: Array
     pending: Array
 
 
@@ -39,35 +40,42 @@ def soft_threshold(value: Array, threshold: Array) -> Array:
 
 def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
-    gram, norms, cross, _ = problem.moments
+    gram, norms, _, target = problem.moments
     assert gram is not None
+    # Between checks the correlations are only updated, for which float32 is enough and is twice
+    # as fast. Its range is kept by scaling the columns and y to unit norm.
+    rough = symmetric.equilibrate(gram)[0].astype(jnp.float32)
+    shrink, grow = jnp.sqrt(norms) * inverse_root(target), jnp.sqrt(norms) * jnp.sqrt(target)
     metric = jnp.square(inverse_root(norms + l2))
     limit = jnp.minimum(problem.max_steps // 2, start.steps.max() + _MAX_STEPS)
 
     def step(_: Array, old: _Iterate) -> _Iterate:
         rate = old.length * metric
         coef = soft_threshold(old.coef + rate * (old.correlation - l2 * old.coef), rate * l1)
-        correlation = cross - coef @ gram
         move = coef - old.coef
-        bend = jnp.where(move == 0, 0, old.correlation - correlation + l2 * move)
+        change = ((move * shrink).astype(rough.dtype) @ rough).astype(gram.dtype) * grow
+        bend = jnp.where(move == 0, 0, change + l2 * move)
         length = jnp.vecdot(move, bend) / jnp.vecdot(bend, bend * metric)
-        return _Iterate(coef, correlation, jnp.where(length > 0, length, 1)[:, None])
-
-    def point_at(state: _State) -> Point:
-        return problem.with_rss(state.iterate.coef, state.iterate.correlation, state.steps)
+        return _Iterate(coef, old.correlation - change, jnp.where(length > 0, length, 1)[:, None])
 
     def run(state: _State) -> _State:
-        count = jnp.minimum(_STEPS_PER_CHECK, limit - state.steps.max())
+        point, length, pending = state
+        count = jnp.minimum(_STEPS_PER_CHECK, limit - point.steps.max())
+        moved = lax.fori_loop(
+            jnp.int32(0), count, step, _Iterate(point.coef, point.correlation, length)
+        )
         # A solved lane stands still: its next moves would be rounding, and so would their lengths.
-        moved = lax.fori_loop(jnp.int32(0), count, step, state.iterate)
-        iterate = select(state.pending, moved, state.iterate)
-        state = _State(iterate, state.steps + count * state.pending, state.pending)
-        return state._replace(pending=state.pending & ~problem.certify(point_at(state), l1, l2)[1])
+        coef = select(pending, moved.coef, point.coef)
+        point = problem.from_gram(coef, point.steps + count * pending)
+        return _State(point, moved.length, pending & ~problem.certify(point, l1, l2)[1])
 
-    first = _Iterate(start.coef, start.correlation, jnp.full_like(l1[:, :1], 0.5))
-    end = lax.while_loop(
-        lambda state: state.pending.any() & (state.steps.max() < limit),
-        run,
-        _State(first, start.steps, live),
-    )
-    return point_at(end)
+    def worthwhile(state: _State) -> Array:
+        """Whether less has been spent than Newton steps would cost for the lanes that remain."""
+        k, p = l1.shape
+        allowance = state.pending.sum() * (16 + 4 * p // k)
+        return (jnp.max(state.point.steps - start.steps) < allowance) & (
+            state.point.steps.max() < limit
+        )
+
+    first = _State(start, jnp.full_like(l1[:, :1], 0.5), live)
+    return lax.while_loop(worthwhile, run, first).point

@@ -31,6 +31,7 @@ from jaxreg._src.status import Status
 
 # Up to this many columns, the Gram matrix costs no more than a few passes over X.
 _FEW_COLUMNS = 200
+_SMALL_PROBLEM = 10_000
 
 
 class Lanes(NamedTuple):
@@ -59,17 +60,20 @@ def _problems_per_batch(p: int) -> int | None:
 
 
 def _solve(data: tuple[Design, Moments | None, Limits], lanes: Lanes, *, many: bool) -> Solution:
-    design, known, limits = data
-    (n, p), dtype = design.shape, lanes.l1.dtype
-    moments = _moments(design, known, many or len(lanes.l1) > 1)
+    design, moments, limits = data
+    n, p = design.shape
+    # Small problems are reduced batch by batch, in the cache. Large ones are reduced here, where
+    # several targets share the Gram matrix.
+    if n * p > _SMALL_PROBLEM or _problems_per_batch(p) is None:
+        moments = _moments(design, moments, many or len(lanes.l1) > 1)
+    return in_turn(_solve_problem, _problems_per_batch(p))(design, moments, limits, lanes)
+
+
+def _solve_problem(design: Design, known: Moments | None, limits: Limits, lanes: Lanes) -> Solution:
+    (n, p), dtype, moments = design.shape, lanes.l1.dtype, known or gram_moments(design)
     tol = (1e-8 if epsilon(lanes.l1) < 1e-10 else 1e-4) if limits.tol is None else limits.tol
     max_steps = 2000 + 20 * min(n, p) if limits.max_steps is None else limits.max_steps
     problem = Problem(design, moments, jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
-    return in_turn(_solve_problem, _problems_per_batch(p))(problem, lanes)
-
-
-def _solve_problem(problem: Problem, lanes: Lanes) -> Solution:
-    design, moments = problem.design, problem.moments
     l1 = _per_feature(lanes.l1) / design.y_units.unit / design.x_units.unit
     l2 = _standard_l2(design, lanes.l2, l1)
     live = jnp.all((l1 >= 0) & (l2 >= 0) & jnp.isfinite(l2), axis=1) & moments.finite
