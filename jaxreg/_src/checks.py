@@ -123,7 +123,7 @@ def report(
         warn(f"The status is {worst.name}. {advice.get(worst, '')}".strip())
 
 
-def warn(message: str) -> None:
+def warn(message: str | Warning) -> None:
     """Warn, blaming the nearest line outside jaxreg and JAX."""
     frame, level = inspect.currentframe(), 1
     while frame is not None:

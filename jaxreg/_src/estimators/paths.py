@@ -1,0 +1,115 @@
+"""Penalised fits of a `Problem`, by the cheapest solver for their penalties."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxreg._src import checks, shortcuts
+from jaxreg._src.estimators.arguments import NON_NEGATIVE, as_count, as_number
+from jaxreg._src.estimators.problem import Problem, Target
+from jaxreg._src.fit import fit
+from jaxreg._src.results import Fit
+from jaxreg._src.status import Status
+
+# The paths of small problems are padded to a multiple of this, to share a program.
+_PATH_LENGTH = 100
+
+
+class Stop(NamedTuple):
+    """When the sparse solver stops. None is the core's default."""
+
+    tol: float | None = None
+    max_steps: int | None = None
+
+
+class Path(NamedTuple):
+    """Fits in the original units. Every field leads with (targets, penalties)."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    steps: np.ndarray
+
+
+def as_stop(tol: Any, max_iter: Any) -> Stop:
+    """Check an estimator's `tol` and `max_iter`."""
+    return Stop(
+        None if tol is None else as_number("tol", tol, NON_NEGATIVE),
+        None if max_iter is None else min(as_count("max_iter", max_iter), 2**30),
+    )
+
+
+def net_path(problem: Problem, alphas: np.ndarray, l1_ratio: float, stop: Stop) -> Path:
+    """The elastic net at each of scikit-learn's `alphas`, (k,)."""
+    strengths = problem.weights.sum() * alphas
+    if l1_ratio == 0 or not alphas.any():
+        return ridge_path(problem, strengths)
+    if l1_ratio == 1:
+        return _path(problem, _lasso, strengths, stop)
+    return _path(problem, _elastic_net, strengths, stop, l1_ratio)
+
+
+def ridge_path(problem: Problem, alphas: np.ndarray) -> Path:
+    """Ridge at each of `alphas`: (k,), or (targets, k) where each target has its own."""
+    return _path(problem, _ridge, alphas)
+
+
+def largest_l1(problem: Problem) -> float:
+    """The least L1 penalty, in scikit-learn's units, that zeroes every coefficient."""
+    return float(problem.standardised()[0].run(_largest_l1).max() / problem.weights.sum())
+
+
+def padded_penalties(problem: Problem, penalties: np.ndarray) -> np.ndarray:
+    """The penalties, with the last repeated where that saves compiling."""
+    count = penalties.shape[-1]
+    spare = -count % _PATH_LENGTH if count > 1 and problem.is_small else 0
+    return penalties[..., np.minimum(np.arange(count + spare), count - 1)]
+
+
+def report(status: np.ndarray) -> None:
+    """Say what the core's statuses mean in an estimator's terms."""
+    if np.any(status >= Status.DIVERGED):
+        raise ValueError("The fit overflowed. Rescale X, y or sample_weight.")
+    if np.any(status == Status.MAX_STEPS):
+        message = "The solver stopped short of its tolerance. Raise max_iter, tol or alpha."
+        checks.warn(ConvergenceWarning(message))
+    if np.any(status == Status.RANK_DEFICIENT):
+        checks.warn(
+            "The columns of X are linearly dependent, so these are the coefficients of least "
+            "norm. Drop the redundant columns, or use a penalty."
+        )
+
+
+def _path(problem: Problem, program: Any, penalties: np.ndarray, *options: Any) -> Path:
+    scaled, units = problem.standardised()
+    lanes, real = padded_penalties(problem, penalties), np.s_[:, : penalties.shape[-1]]
+    if lanes.ndim == 2:
+        fits = scaled.run(program, *options, own=(lanes,))
+    else:
+        fits = scaled.run(program, lanes, *options)
+    report(fits.status)
+    coef, intercept = units.restore(fits.coef, fits.intercept)
+    return Path(coef[real], intercept[real], fits.steps[real])
+
+
+def _ridge(target: Target, l2s: Array) -> Fit:
+    X, y, weights = target.X, target.y, target.weights
+    return jax.vmap(lambda l2: fit(target.ridge_model(l2), X, y, weights=weights))(l2s)
+
+
+def _lasso(target: Target, l1s: Array, stop: Stop) -> Fit:
+    options = target.options | stop._asdict()
+    return jax.vmap(lambda l1: shortcuts.lasso(target.X, target.y, l1, **options))(l1s)
+
+
+def _elastic_net(target: Target, strengths: Array, stop: Stop, l1_ratio: Array) -> Fit:
+    options = target.options | stop._asdict()
+    return jax.vmap(lambda l1, l2: shortcuts.elastic_net(target.X, target.y, l1, l2, **options))(
+        strengths * l1_ratio, strengths * (1 - l1_ratio)
+    )
+
+
+def _largest_l1(target: Target) -> Array:
+    return shortcuts.l1_grid(target.X, target.y, num=1, **target.options)
