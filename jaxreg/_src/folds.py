@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxreg._src.checks import Requirement
 from jaxreg._src.inputs import as_array, is_concrete
+from jaxreg._src.placement import verb
 from jaxreg._src.pytree import pytree, static
 
 _FORMS = (
@@ -206,7 +207,7 @@ def _as_mask(name: str, mask: Any, n: int) -> Any:
     return mask
 
 
-@jax.jit(static_argnames=["k", "n"])
+@verb(static=["k", "n"])
 def _deal(key: Array | None, weights: Array | None, *, k: int, n: int) -> Partition:
     """Cut the rows of non-zero weight into `k` runs, the longer ones first."""
     present = jnp.ones(n, bool) if weights is None else weights != 0

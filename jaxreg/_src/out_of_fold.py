@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +11,14 @@ from jax import Array, lax
 
 from jaxreg._src import terms
 from jaxreg._src.fit import estimate
-from jaxreg._src.folds import Folds, Partition
+from jaxreg._src.folds import Folds, LeaveOneOut, Partition
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import parts
 from jaxreg._src.linalg.blocks import Rows, shard_count
-from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.model import Model
 from jaxreg._src.solvers import squares
+from jaxreg._src.solvers.leave_one_out.solve import leave_one_out
 from jaxreg._src.solvers.solution import Penalty, Solution
 
 # A gradient keeps a few copies of X for each fold. Past this many numbers it fits them again.
@@ -29,30 +31,51 @@ def predict(
     model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None = None
 ) -> tuple[Array, Array]:
     """The predictors on `(layers, n)`, and the worst status. X is checked where it is fitted."""
-    if solver is None and terms.is_least_squares(model) and _shares_grams(data.X, folds):
-        assert isinstance(folds, Partition)
-        solve = _from_parts(*terms.as_least_squares(model, data), model.intercept, folds)
-    else:
-        solve = _from_rows(model, data, folds, solver)
+    solve = _from_rows(model, data, folds, solver)
+    if solver is None and terms.is_least_squares(model) and data.X.size:
+        rows, penalty = terms.as_least_squares(model, data)
+        if isinstance(folds, LeaveOneOut) and penalty.l1 is None:
+            refit = partial(_predict_fold, solve, data, folds)
+            return _in_closed_form(rows, penalty, model.intercept, refit)
+        if isinstance(folds, Partition) and _shares_grams(data.X, len(folds)):
+            solve = _from_parts(rows, penalty, model.intercept, folds)
+
+    predict_fold = partial(_predict_fold, solve, data, folds)
+    if len(folds) * data.X.size > _KEPT_ELEMENTS:
+        predict_fold = jax.checkpoint(predict_fold, prevent_cse=False)  # type: ignore[assignment]
     # A loop, so that a vmap over the penalty reaches the solver as one path for each fold.
-    eta, status = lax.map(_predictor(solve, data, folds), jnp.arange(len(folds)))
+    eta, status = lax.map(predict_fold, jnp.arange(len(folds)))
     return folds.lay_out(eta), status.max()
 
 
-def _predictor(
-    solve: FoldSolver, data: Data, folds: Folds
-) -> Callable[[Array], tuple[Array, Array]]:
-    """A function from a fold to the predictors of its held-out rows, and its status."""
+def _predict_fold(solve: FoldSolver, data: Data, folds: Folds, fold: Array) -> tuple[Array, Array]:
+    """The predictors of a fold's held-out rows, and the status of its fit."""
+    found, X = solve(fold), folds.held_rows(data.X, fold)
+    if data.weights is not None:
+        X = select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
+    return X @ found.coef + found.intercept, found.status
 
-    def predict_fold(fold: Array) -> tuple[Array, Array]:
-        found, X = solve(fold), folds.held_rows(data.X, fold)
-        if data.weights is not None:
-            X = select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
-        return X @ found.coef + found.intercept, found.status
 
-    if len(folds) * data.X.size > _KEPT_ELEMENTS:
-        return jax.checkpoint(predict_fold, prevent_cse=False)
-    return predict_fold
+def _in_closed_form(
+    rows: Rows, penalty: Penalty, intercept: bool, refit: Callable[[Array], tuple[Array, Array]]
+) -> tuple[Array, Array]:
+    """Leave-one-out from one fit, and one more for any row that alone decides a coefficient."""
+    residuals, unresolved, status = leave_one_out(rows, penalty, intercept)
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def mend(row: Array) -> tuple[Array, Array]:
+        def refitted() -> tuple[Array, Array]:
+            eta, own = refit(row)
+            return rows.y[row] - eta[0], jnp.maximum(own, status)
+
+        return when(unresolved & jnp.isnan(residuals[row]), refitted, (residuals[row], status))
+
+    def mend_all() -> tuple[Array, Array]:
+        mended, statuses = lax.map(mend, jnp.arange(len(rows.y)))
+        return mended, statuses.max()
+
+    mended, worst = when(unresolved, mend_all, (residuals, status))
+    return (rows.y - mended)[None], worst
 
 
 def _training_weights(rows: Rows | Data, folds: Folds, fold: Array) -> Array:
@@ -69,10 +92,10 @@ def _from_rows(
     )
 
 
-def _shares_grams(X: Array, folds: Folds) -> bool:
-    """Whether the folds' Gram matrices take no more room than X, and its rows are at hand."""
+def _shares_grams(X: Array, k: int) -> bool:
+    """Whether `k` Gram matrices take no more room than X, and its rows are at hand."""
     n, p = X.shape
-    return isinstance(folds, Partition) and 0 < len(folds) * p <= n and shard_count(X) == 1
+    return k * p <= n and shard_count(X) == 1
 
 
 def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition) -> FoldSolver:

@@ -1,0 +1,1 @@
+"""Leave-one-out residuals of ridge regression, from a single fit."""

@@ -1,0 +1,61 @@
+"""Choose the form, share it among a sweep's penalties, and attach exact derivatives."""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import Design, gram_moments, make_design
+from jaxreg._src.linalg.lanes import select
+from jaxreg._src.solvers import implicit, squares
+from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
+from jaxreg._src.solvers.leave_one_out import tall, wide
+from jaxreg._src.solvers.leave_one_out.accuracy import Residuals
+from jaxreg._src.solvers.solution import Penalty
+from jaxreg._src.status import Status
+
+
+def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array, Array, Array]:
+    """Each row's residual under the ridge fit to the other rows.
+
+    Returns:
+        The residuals, which are NaN where only a fit without the row can give them; whether there
+        is such a row; and the status.
+    """
+    l2 = jnp.zeros((), rows.y.dtype) if penalty.l2 is None else penalty.l2
+    design = squares.reduce(rows, penalty.loc, intercept).design
+    found = one_lane(_sweep, design, lax.stop_gradient(l2))
+    residuals = implicit.with_derivative(
+        partial(_formula, intercept), found.values, (rows, penalty._replace(l2=l2)), None
+    )
+    status = jnp.where(found.deficient, jnp.int32(Status.RANK_DEFICIENT), jnp.int32(Status.OK))
+    status = jnp.where(design.finite, status, jnp.int32(Status.INVALID_INPUT))
+    return residuals, found.unresolved, status
+
+
+def _is_wide(design: Design, matrix_prior: bool) -> bool:
+    """Whether the columns are enough to fit every row exactly."""
+    n, p = design.shape
+    return p + design.intercept >= n and not matrix_prior
+
+
+def _solve(design: Design, l2: Array, *, many: bool) -> Residuals:
+    if _is_wide(design, l2.ndim == 3):
+        return by_shape(partial(wide.solve, design), l2, design.shape[1])
+    solve = partial(tall.solve, design, gram_moments(design), many=many)
+    return by_shape(solve, l2, design.shape[1])
+
+
+_sweep = sweepable(partial(_solve, many=False), partial(_solve, many=True))
+
+
+def _formula(intercept: bool, inputs: tuple[Rows, Penalty], _: None) -> Array:
+    (X, y, weights), (_l1, l2, loc) = inputs
+    assert l2 is not None
+    weights = jnp.ones_like(y) if weights is None else jnp.where(weights > 0, weights, 0)
+    shift = make_design(lax.stop_gradient(Rows(X, y, weights)), intercept).x_units.shift
+    X, y = select(weights > 0, (X - shift, y), (0, 0))
+    rows = Rows(X, y if loc is None else y - X @ (loc + jnp.zeros_like(shift)), weights)
+    design = make_design(lax.stop_gradient(rows), intercept)
+    return (wide if _is_wide(design, l2.ndim == 2) else tall).formula(rows, l2, design)  # type: ignore[no-any-return]

@@ -1,0 +1,155 @@
+"""The closed forms of leave-one-out, against a refit for every row."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from selection_support import (
+    assert_gradient,
+    gaussian,
+    problem,
+    refit_each_row,
+    refit_each_row_exactly,
+)
+from sklearn.linear_model import RidgeCV
+
+import jaxreg
+from jaxreg import Status, likelihoods, priors
+
+TALL, WIDE = (24, 8), (8, 20)
+both_shapes = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"])
+
+
+@jax.jit
+def _sweep(X, y, weights, scales, loc):
+    def at(scale):
+        return jaxreg.cross_validate(gaussian(scale, loc), X, y, folds="loo", weights=weights)
+
+    return jax.vmap(at)(scales)
+
+
+def sweep(X, y, l2, weights=None, loc=0.0):
+    """Three penalties, each a scalar or one for each column, always through the same program."""
+    ones = np.ones_like(X)
+    with np.errstate(divide="ignore"):
+        scales = np.array([penalty * ones[0] for penalty in l2]) ** -0.5
+    return _sweep(X, y, ones[:, 0] if weights is None else weights, scales, loc * ones[0])
+
+
+@both_shapes
+def test_weights_scales_and_locations_equal_refits(shape):
+    X, y, weights = problem(*shape)
+    uneven, loc = np.geomspace(0.1, 10, shape[1]), np.linspace(-1, 1, shape[1])
+    free = np.where(np.arange(shape[1]) < 2, 0, uneven)
+    penalties = [uneven, free, 100 * uneven]
+    result = sweep(X, y, penalties, weights, loc)
+    expected = np.array([refit_each_row(X, y, weights, l2, loc) for l2 in penalties])
+    assert_allclose(result.predictions, expected, 1e-9)
+    assert_allclose(result.losses, ((y - expected) ** 2 + np.log(2 * np.pi)) / 2, 1e-9)
+    assert_allclose(result.mean, np.average(result.losses, axis=1, weights=weights))
+    assert result.ok.all()
+
+
+@both_shapes
+def test_rows_of_weight_zero_are_absent(shape):
+    X, y, weights = problem(*shape)
+    expected = refit_each_row(X[2:], y[2:], weights[2:], 0.1)
+    X[:2], y[:2], weights[:2] = np.nan, np.inf, 0
+    result = sweep(X, y, [0.1, 1, 10], weights)
+    assert_allclose(result.predictions[0], np.r_[np.nan, np.nan, expected], 1e-9)
+    assert_allclose(result.mean, np.average(result.losses[:, 2:], axis=1, weights=weights[2:]))
+
+
+@both_shapes
+def test_a_bad_lane_spoils_no_other(shape):
+    X, y, weights = problem(*shape)
+    result = sweep(X, y, [1.0, np.nan, 2.0], weights)
+    assert_array_equal(result.status, [Status.OK, Status.INVALID_INPUT, Status.OK])
+    assert np.isnan(result.mean[1])
+    assert_allclose(result.predictions[2], refit_each_row(X, y, weights, 2.0), 1e-9)
+    X[3, 1] = np.nan
+    assert_array_equal(sweep(X, y, [1, 2, 3]).status, Status.INVALID_INPUT)
+
+
+def test_an_interpolating_fit_equals_eight_refits_in_mpmath():
+    X, y, _ = problem(*WIDE)
+    result = sweep(X, y, [1e-14, 1e-3, 1e3])
+    assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, 1e-14), 1e-12)
+    assert result.ok.all()
+
+
+@pytest.mark.parametrize("l2", [1e-14, 1e-8])
+def test_repeated_rows_of_wide_data_equal_refits(l2):
+    X, y, _ = problem(*WIDE)
+    X[1] = X[0]
+    result = sweep(X, y, [l2, 1.0, 10.0])
+    assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, l2), 1e-6)
+
+
+def test_a_row_with_a_column_to_itself_equals_its_refit():
+    X, y, weights = problem(*TALL)
+    X[:, 4] = np.arange(len(y)) == 6
+    result = sweep(X, y, [0.0, 1e-14, 1.0], weights)
+    for predictions, l2 in zip(result.predictions, [0.0, 1e-14, 1.0], strict=True):
+        assert_allclose(predictions, refit_each_row(X, y, weights, l2), 1e-8)
+    assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.OK, Status.OK])
+
+
+@both_shapes
+def test_without_a_penalty_dependent_columns_take_the_least_norm(shape):
+    X, y, weights = problem(*shape)
+    X[:, 3] = X[:, 0]
+    result = sweep(X, y, [0.0, 1.0, 2.0], weights)
+    assert_allclose(result.predictions[0], refit_each_row(X, y, weights, 0.0), 1e-8)
+    assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.OK, Status.OK])
+
+
+def test_ill_conditioned_monomials_equal_refits_in_mpmath(dtype):
+    x = np.linspace(0, 1, TALL[0])
+    X = (x[:, None] ** np.arange(1, 9)).astype(dtype)
+    y = (np.sin(6 * x) + 0.1 * problem(*TALL)[1]).astype(dtype)
+    l2, tolerance = (1e-16, 1e-7) if dtype is np.float64 else (1e-7, 2e-3)
+    result = sweep(X, y, [l2, 1e-3, 1.0])
+    assert result.predictions.dtype == dtype
+    assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, l2), atol=tolerance)
+
+
+@both_shapes
+def test_the_gradient_in_every_input_equals_finite_differences(shape):
+    def mean(X, y, weights, scale, loc, noise):
+        model = gaussian(scale, loc, noise)
+        return jaxreg.cross_validate(model, X, y, folds="loo", weights=weights).mean
+
+    X, y, weights = problem(*shape)
+    X[0], weights[0] = np.nan, 0
+    scale, loc = np.r_[np.inf, np.geomspace(0.3, 3, shape[1] - 1)], np.linspace(-1, 1, shape[1])
+    assert_gradient(mean, (X, y, weights, scale, loc, np.array(0.7)))
+
+
+def test_many_targets_and_penalties_equal_scikit_learn():
+    rng = np.random.default_rng(0)
+    X, l2 = rng.normal(size=(1003, 128)), np.geomspace(1, 1e5, 32)
+    Y = X[:, :2] + rng.normal(size=(1003, 2))
+
+    def at(y, l2):
+        return jaxreg.cross_validate(gaussian(l2**-0.5), X, y, folds="loo").predictions
+
+    predictions = jaxreg.sweep(at, Y.T, l2)
+    peer = RidgeCV(l2, store_cv_results=True).fit(X, Y)
+    squares = np.square(Y[..., None] - predictions.transpose(2, 0, 1))
+    assert_allclose(squares, peer.cv_results_, atol=1e-7)
+
+
+@pytest.mark.parametrize("folds", ["loo", 3])
+def test_a_sweep_holds_no_matrix_for_each_penalty(folds):
+    X, y, _ = problem(60, 17)
+
+    def at(scale):
+        model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Normal(scale=scale))
+        return jaxreg.cross_validate(model, X, y, folds=folds).mean
+
+    program = jax.jit(jax.vmap(at)).lower(np.ones(10_000)).as_text()
+    shapes = [shape.split("x") for shape in set(re.findall(r"tensor<([\dx]+)xf64>", program))]
+    assert max(np.prod(np.array(shape, int)) for shape in shapes) == 10_000 * 60
