@@ -15,6 +15,7 @@ from jaxreg._src.linalg.floats import inverse_root, power_of_two
 from jaxreg._src.linalg.spread import Spread
 from jaxreg._src.model import Model, Params
 from jaxreg._src.posterior_result import Posterior
+from jaxreg._src.posterior_sweep import share_spectrum
 from jaxreg._src.solvers import direct, squares
 from jaxreg._src.solvers.solution import Penalty, Solution
 from jaxreg._src.special import LOG_2PI
@@ -49,10 +50,12 @@ def solve_rows(model: Model, data: Data) -> Solved:
     """The mean and the spread, from one Gram matrix."""
     rows, penalty = terms.as_least_squares(model, data)
     reduced = squares.reduce(rows, penalty.loc, model.intercept)
-    if not direct.is_wide(reduced.design, penalty.l2):
-        reduced = reduced._replace(moments=gram_moments(reduced.design))
+    design = reduced.design
+    if not direct.is_wide(design, penalty.l2):
+        reduced = reduced._replace(moments=gram_moments(design))
     solution = squares.solve(rows, penalty, model.intercept, reduced=reduced)
-    spread = spread_of(rows, precision_of(penalty, data.y), reduced.design, reduced.moments)
+    spread = spread_of(rows, precision_of(penalty, data.y), design, reduced.moments)
+    spread = share_spectrum(spread, design, penalty.l2, design.total * model.intercept)
 
     scale = model.likelihood.scale  # type: ignore[attr-defined]
     weights = jnp.ones_like(data.y) if data.weights is None else data.weights
@@ -78,11 +81,11 @@ def exact(model: Model, solved: Solved, variance_prior: priors.InverseGamma | No
         df, factor = jnp.full_like(count, jnp.inf), None
         log_evidence = peak - misfit * unit * unit / 2
     else:
-        identified = _free_count(model, offset) - spread.null.count
+        identified = _free_count(model, offset) - spread.nullity
         df, factor, log_mean = _integrate_factor(variance_prior, count - identified, unit, misfit)
         log_evidence = peak + log_mean
 
-    improper = (spread.null.count > 0) | (df == 0)
+    improper = (spread.nullity > 0) | (df == 0)
     return Posterior(
         Params(solution.coef, solution.intercept if model.intercept else None),
         df,
@@ -145,7 +148,8 @@ def _integrate_factor(
     concentration, scale = jnp.asarray(prior.concentration), jnp.asarray(prior.scale)
     common = lax.stop_gradient(jnp.maximum(unit, jnp.sqrt(scale)))
     shape = concentration + count / 2
-    rate = scale / common / common + misfit * jnp.square(unit / common) / 2
+    # XLA would turn two divisions into one, by a square that may underflow.
+    rate = scale * (1 / common) * (1 / common) + misfit * jnp.square(unit / common) / 2
     df, shape = 2 * jnp.maximum(shape, 0), jnp.where(shape > 0, shape, 1)
     factor = jnp.where(df > 0, common * rate * inverse_root(rate * shape), jnp.inf)
 

@@ -46,7 +46,7 @@ def laplace(model: Model, data: Data) -> Posterior:
         spread = spread.downdate(jnp.pad(lift, ((0, 0), (0, 1))), jnp.ones_like(mode.coef))
         log_volume = log_prior + ((len(lift) + model.intercept) * LOG_2PI - spread.log_det) / 2
 
-    improper, saddle = spread.null.count > 0, jnp.isnan(spread.log_det)
+    improper, saddle = spread.nullity > 0, jnp.isnan(spread.log_det)
     status = jnp.maximum(
         jnp.int32(Status.RANK_DEFICIENT) * improper, jnp.int32(Status.DIVERGED) * saddle
     )

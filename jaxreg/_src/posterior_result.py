@@ -237,9 +237,7 @@ def _log_density(post: Posterior, offset: Params) -> Array:
     distance = spread.distance(jnp.append(offset.coef, level) / unit)
     size = len(offset.coef) + (offset.intercept is not None)
     density = student_t.joint_log_density(distance, post.df.astype(distance.dtype), size)
-    return checks.poison(
-        density + spread.log_det / 2 - size * jnp.log(unit), spread.null.count == 0
-    )
+    return checks.poison(density + spread.log_det / 2 - size * jnp.log(unit), spread.nullity == 0)
 
 
 @verb(static=["shape"])

@@ -10,12 +10,14 @@ from jaxreg._src import fit, terms
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import make_design
 from jaxreg._src.linalg.floats import inverse_root, power_of_two
 from jaxreg._src.linalg.roots import hessian_root, valued
 from jaxreg._src.linalg.scatter import Scatter, about_origin
-from jaxreg._src.linalg.spread import dense_spread
+from jaxreg._src.linalg.spread import Spread, dense_spread
 from jaxreg._src.model import Model
 from jaxreg._src.posterior_exact import Solved, precision_of
+from jaxreg._src.posterior_sweep import share_spectrum
 from jaxreg._src.pytree import pytree
 from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.solution import Limits, Penalty, Solution
@@ -47,7 +49,9 @@ def solve_scatter(model: Model, rows: Scatter) -> Solved:
     precision = jnp.broadcast_to(precision, unit.shape) if precision.ndim == 0 else precision
     root = hessian_root(gram, unit, precision, lambda: X)
     mean = rows.mean[:-1], rows.mean_low[:-1]
-    spread = dense_spread(mean, rows.total * model.intercept, root, precision)
+    level = rows.total * model.intercept
+    spread: Spread = dense_spread(mean, level, root, precision)
+    spread = share_spectrum(spread, make_design(_stand_in(rows), False), penalty.l2, level)
     residual = solution.noise * len(X) ** 0.5
     return Solved(
         solution, spread, penalty, scale, residual, rows.total, rows.total * jnp.log(scale)

@@ -34,6 +34,11 @@ class Root(NamedTuple):
     size: Array  # (p,): the root of H's diagonal
 
     @property
+    def nullity(self) -> Array:
+        """The dimension of the null space."""
+        return jnp.rint(jnp.trace(self.null)).astype(jnp.int32)
+
+    @property
     def log_pivots(self) -> Array:
         """Each coordinate's term of `log det H`."""
         return 2 * jnp.log(jnp.diagonal(self.upper))

@@ -24,12 +24,7 @@ class Null(NamedTuple):
     index: Array  # (k,): the coefficients among which they lie
     size: Array  # (k,)
     projector: Array  # (k, k), for those coefficients times `size`
-    beyond: Array  # how many more lie elsewhere; if any do, nothing counts as identified
-
-    @property
-    def count(self) -> Array:
-        """The dimension of the null space."""
-        return jnp.rint(jnp.trace(self.projector)) + self.beyond
+    beyond: Array  # whether more lie elsewhere, in which case nothing counts as identified
 
 
 @pytree()
@@ -40,6 +35,7 @@ class Spread:
     low: Array  # (p,)
     root: Array  # (p + 1, r)
     null: Null
+    nullity: Array
     log_det: Array  # of the Hessian
     log_gain: Array  # `log_det`, less the logs of a diagonal precision's positive entries
 
@@ -90,11 +86,11 @@ class Spread:
             slack = eps**0.5 * jnp.abs(centred) + 8 * eps * (jnp.abs(X) + jnp.abs(shift)) / size
             return (jnp.abs(centred @ projector) > slack @ jnp.abs(projector)).any(axis=1)
 
-        return when(projector.any(), leaves_span, jnp.zeros(len(X), bool)) | (beyond > 0)
+        return when(projector.any(), leaves_span, jnp.zeros(len(X), bool)) | beyond
 
     def unidentified_coef(self) -> Array:
         """Whether each coefficient changes along some null direction."""
-        flags = jnp.full(len(self.shift), self.null.beyond > 0)
+        flags = jnp.full(len(self.shift), self.null.beyond)
         return flags.at[self.null.index].max(self.null.projector.any(axis=1))
 
 
@@ -128,13 +124,14 @@ def dense_spread(
 ) -> DenseSpread:
     """Join the root of the centred Hessian to the level, whose precision is Σw or else 0."""
     level_root = inverse_root(level_precision)
-    null = Null(jnp.arange(len(root.size), dtype=jnp.int32), root.size, root.null, jnp.int32(0))
+    index = jnp.arange(len(root.size), dtype=jnp.int32)
     log_level = log_positive(level_precision)
     prior = log_positive(precision) if precision.ndim == 1 else 0
     return DenseSpread(
         *mean,
         block_diag(root.inverse, level_root),
-        null,
+        Null(index, root.size, root.null, jnp.array(False)),
+        root.nullity,
         root.log_pivots.sum() + log_level,
         (root.log_pivots - prior).sum() + log_level,
         block_diag(root.upper, level_root * level_precision),

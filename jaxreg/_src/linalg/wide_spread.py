@@ -16,6 +16,7 @@ from jax.scipy.linalg import block_diag, solve_triangular
 
 from jaxreg._src.linalg.design import Design, lower_panels, mirror
 from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import Root, centre, hessian_root, valued
 from jaxreg._src.linalg.spread import Null, Spread, log_positive, row_norms
 from jaxreg._src.pytree import pytree
@@ -49,10 +50,15 @@ class Tail(NamedTuple):
         """The standard deviation of each coefficient."""
         n, p = self.X.shape
         leverage = jnp.square(self.explained()).sum(axis=0)
-        # Leverages sum to less than n, so at most 2n are near enough to one to cancel.
-        _, index = lax.top_k(lax.stop_gradient(leverage), min(2 * n, p))
-        rough = self.scale * jnp.sqrt(1 - leverage.at[index].set(0))
-        return rough.at[index].set(self.stddev(jax.nn.one_hot(index, p, dtype=rough.dtype)))
+        cancels = leverage > 0.6
+        stddev = self.scale * jnp.sqrt(1 - jnp.where(cancels, 0, leverage))
+
+        def by_projection() -> Array:
+            # Leverages sum to less than n, so fewer than 2n of them cancel.
+            _, index = lax.top_k(lax.stop_gradient(leverage), min(2 * n, p))
+            return stddev.at[index].set(self.stddev(jax.nn.one_hot(index, p, dtype=stddev.dtype)))
+
+        return when(cancels, by_projection, stddev)
 
     def explained(self) -> Array:
         """E, for which `ZᵀA⁻¹Z = EᵀE`."""
@@ -153,7 +159,8 @@ def wide_spread(
     return WideSpread(
         *mean,
         block_diag(response.at[head].set(root.inverse), inverse_root(level_precision)),
-        Null(head, root.size, root.null, beyond),
+        Null(head, root.size, root.null, beyond > 0),
+        root.nullity + beyond,
         log_gain + log_positive(precision).sum(),
         log_gain,
         tail,
