@@ -33,7 +33,7 @@ class Refined(NamedTuple):
 class _State(NamedTuple):
     point: Array  # the coefficients, then the fitted value at the mean of X
     correction: Array
-    size: Array  # of the correction
+    sizes: tuple[Array, Array]  # of the previous correction, and of this one
     going: Array
     rss: Array
     passes: Array
@@ -67,14 +67,16 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
         size = size_of(correction)
         remaining = size * factor.inflation * eps
         going = (remaining > eps**1.25 * size_of(point)) | (state.passes == 0)
-        going &= (size < state.size / 2) & (state.passes < _MAX_PASSES)
+        # Under a tiny penalty one correction can overshoot along a null direction and the next,
+        # as large, undo it. So progress is judged over two passes.
+        going &= (size < state.sizes[0] / 2) & (state.passes < _MAX_PASSES)
         # The correction removes the part of the residual that the columns can still explain.
         rss += symmetric.times(step, precision) @ (-2 * point[:-1] - step)
         rss -= slope @ step + level_slope * correction[-1]
-        return _State(point, correction, size, going, rss, state.passes + 1)
+        return _State(point, correction, (state.sizes[1], size), going, rss, state.passes + 1)
 
     zero = jnp.zeros(len(mean) + 1, mean.dtype)
-    start = _State(zero, zero, zero[0] + jnp.inf, jnp.array(True), zero[0], jnp.int32(0))
+    start = _State(zero, zero, (zero[0] + jnp.inf,) * 2, jnp.array(True), zero[0], jnp.int32(0))
     end = lax.while_loop(lambda state: state.going, correct, start)
 
     # The intercept is minus the residual of a row of zeros, where much may cancel.

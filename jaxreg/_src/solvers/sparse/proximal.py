@@ -38,6 +38,11 @@ def soft_threshold(value: Array, threshold: Array) -> Array:
     return value - jnp.clip(value, -threshold, threshold)
 
 
+def step_limit(problem: Problem) -> Array:
+    """The most proximal steps for one problem. The rest of its budget is for Newton steps."""
+    return jnp.minimum(problem.max_steps // 2, _MAX_STEPS)
+
+
 def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
     gram, norms, _, target = problem.moments
@@ -47,7 +52,7 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
     rough = symmetric.equilibrate(gram)[0].astype(jnp.float32)
     shrink, grow = jnp.sqrt(norms) * inverse_root(target), jnp.sqrt(norms) * jnp.sqrt(target)
     metric = jnp.square(inverse_root(norms + l2))
-    limit = jnp.minimum(problem.max_steps // 2, start.steps.max() + _MAX_STEPS)
+    limit = step_limit(problem)
 
     def step(_: Array, old: _Iterate) -> _Iterate:
         rate = old.length * metric
@@ -73,9 +78,8 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
         """Whether less has been spent than Newton steps would cost for the lanes that remain."""
         k, p = l1.shape
         allowance = state.pending.sum() * (16 + 4 * p // k)
-        return (jnp.max(state.point.steps - start.steps) < allowance) & (
-            state.point.steps.max() < limit
-        )
+        steps = state.point.steps
+        return (jnp.max(steps - start.steps) < allowance) & (steps.max() < limit)
 
     first = _State(start, jnp.full_like(l1[:, :1], 0.5), live)
     return lax.while_loop(worthwhile, run, first).point

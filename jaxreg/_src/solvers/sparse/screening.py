@@ -31,7 +31,8 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
 
     def has_work(room: int, state: _State) -> Array:
         fits = jnp.any(state.point.coef != 0, axis=0).sum() <= room
-        spent = (state.rounds >= _MAX_ROUNDS) | (state.point.steps.max() >= problem.max_steps // 2)
+        spent = state.point.steps.max() >= proximal.step_limit(problem)
+        spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 
     state = _State(start, live, jnp.int32(0))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.floats import inverse_root, ratio
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse import homotopy
 from jaxreg._src.solvers.sparse.homotopy import Segment, Tableau
@@ -157,7 +157,9 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     lowest = jnp.minimum(end.top, jnp.where(reached, window, jnp.inf).min())
     ahead = lowest * jnp.clip(lowest / working.tableau.segment.top, 0.6, 0.9)
     expected = jnp.maximum(at_end, pressure(value + ahead * slope, ahead))
-    expected = jnp.where(task.weight > 0, expected, urgency)
+    # A copy of an active column stays on the verge of entering, and would crowd the others out.
+    spanned = jnp.abs(value) < epsilon(value) ** 0.5 * jnp.abs(end.top * slope)
+    expected = jnp.where(task.weight > 0, jnp.where(spanned, 0, expected), urgency)
     urgency = jnp.where(passed, expected, urgency + missed * (1 + expected))
 
     solved = jnp.where(reached & passed, task.lanes[lanes], k)
