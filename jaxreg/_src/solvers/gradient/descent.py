@@ -9,6 +9,10 @@ import optax
 from jax import Array, lax
 
 from jaxreg._src.linalg.lanes import select
+from jaxreg._src.solvers.gradient.line_search import rounding_of
+
+# The gradient starts near one, so an optimiser that has reached this has blown up.
+_RUNAWAY = 1e8
 
 
 class Visit(NamedTuple):
@@ -20,61 +24,51 @@ class Visit(NamedTuple):
 
 
 class _State(NamedTuple):
-    next: Array
-    optimiser: Any
+    last: Visit
     best: Visit
+    optimiser: Any
     steps: Array
     going: Array
 
 
 def descend(
     solver: optax.GradientTransformation,
-    fn: Callable[[Array], Array],
-    start: Array,
+    visit: Callable[[Array], Visit],
+    start: Visit,
     target: Array,
     max_steps: Array,
 ) -> tuple[Visit, Array]:
     """Step until the gradient's norm is within `target`; return the best point and the steps."""
     optimiser = optax.with_extra_args_support(solver)
-    initial = optimiser.init(start)
+    initial = jax.tree.map(jnp.asarray, optimiser.init(start.z))
     # A line search has already evaluated the point that it accepts.
     searches = optax.tree.get(initial, "grad") is not None
 
-    def evaluate(state: _State) -> Visit:
-        if searches:
-            reuse = optax.value_and_grad_from_state(fn)
-            return Visit(state.next, *reuse(state.next, state=state.optimiser))
-        return Visit(state.next, *jax.value_and_grad(fn)(state.next))
+    def value_fn(z: Array) -> Array:
+        fixed, value, gradient = visit(lax.stop_gradient(z))
+        return value + gradient @ (z - fixed)
 
     def step(state: _State) -> _State:
-        visit = evaluate(state)
-        norm = jnp.linalg.norm(visit.gradient)
-        sound = (norm < 1e8) & jnp.isfinite(visit.value)
-        best = select(
-            sound & ((visit.value <= state.best.value) | (norm <= target)), visit, state.best
+        z, value, gradient = state.last
+        # Under vmap a lane that has finished still comes here, and must not prolong a search.
+        gradient = jnp.where(state.going, gradient, 0)
+        update, memory = optimiser.update(
+            gradient, state.optimiser, z, value=value, grad=gradient, value_fn=value_fn
         )
+        memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, initial)
+        moved = z + update.astype(z.dtype)
+        if searches:
+            last = Visit(moved, optax.tree.get(memory, "value"), optax.tree.get(memory, "grad"))
+        else:
+            last = visit(moved)
 
-        def update() -> _State:
-            updates, moved = optimiser.update(
-                visit.gradient,
-                state.optimiser,
-                visit.z,
-                value=visit.value,
-                grad=visit.gradient,
-                value_fn=fn,
-            )
-            moved = jax.tree.map(lambda new, old: new.astype(old.dtype), moved, state.optimiser)
-            z = visit.z + updates.astype(start.dtype)
-            return _State(z, moved, best, state.steps + 1, jnp.array(True))
+        norm = jnp.linalg.norm(last.gradient)
+        sound = (norm < _RUNAWAY) & jnp.isfinite(last.value + moved.sum())
+        better = sound & (last.value <= state.best.value + rounding_of(value))
+        stuck = searches & jnp.all(moved == z)
+        going = sound & ~stuck & (norm > target) & (state.steps + 1 < max_steps)
+        return _State(last, select(better, last, state.best), memory, state.steps + 1, going)
 
-        going = sound & (norm > target) & (state.steps < max_steps)
-        return lax.cond(going, update, lambda: state._replace(best=best, going=going))  # type: ignore[no-any-return]
-
-    unseen = Visit(start, jnp.full((), jnp.inf, start.dtype), start)
-    initial = jax.tree.map(jnp.asarray, initial)
-    end = lax.while_loop(
-        lambda state: state.going,
-        step,
-        _State(start, initial, unseen, jnp.int32(0), jnp.array(True)),
-    )
+    state = _State(start, start, initial, jnp.int32(0), max_steps > 0)
+    end = lax.while_loop(lambda state: state.going, step, state)
     return end.best, end.steps

@@ -12,11 +12,10 @@ from jax import Array
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, column_moments, gram_moments, make_design
-from jaxreg._src.linalg.eigenvalue import largest_eigenvalue
+from jaxreg._src.linalg.design import Design, Units, column_moments, gram_moments
+from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root
-from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers import direct, dual
 from jaxreg._src.solvers.gradient.objective import Objective
 
@@ -27,8 +26,6 @@ class Metric(NamedTuple):
     root: Array  # (p, r), or a diagonal (p,)
     level_root: Array  # zero without an intercept
     mean: Array  # of X, weighted by curvature
-    nullity: Array
-    redundant: Array  # the part of the coefficients that has no effect on the objective
 
     def move(self, z: Array) -> Array:
         """The move of the point for whitened coordinates `z`."""
@@ -41,69 +38,105 @@ class Metric(NamedTuple):
         return jnp.append(coef, self.level_root * gradient[-1])
 
 
-class Local(NamedTuple):
-    """The objective's scales at a point."""
+class Conditioning(NamedTuple):
+    """What finding a metric reveals of the columns."""
 
-    design: Design  # X, with each row weighted by its curvature
-    eta: Array
-    size: Array  # of the predictor's spread and the residuals together, in whitened coordinates
-    rounding: Array  # of the gradient, in the same coordinates
+    lengths: Array  # (p,), weighted by curvature
+    inflation: Array | float  # the square of how much whitening amplifies rounding
+    nullity: Array | int
+    redundant: Array  # the part of the coefficients that has no effect on the objective
 
 
-def survey(objective: Objective, point: Array, intercept: bool) -> Local:
-    """Weigh the rows by the curvature of their loss."""
-    eta, weights = objective.predictor(point), objective.weights
-    first, second = objective.row_derivatives(eta)
+def weigh_by_curvature(objective: Objective, eta: Array, first: Array, second: Array) -> Design:
+    """X and the predictor, with each row weighted by the curvature of its loss."""
     # Where a loss is straight, the squared score stands in, as it does in Fisher's information.
-    curvature = weights * jnp.where(second == 0, jnp.square(first), jnp.abs(second))
-    design = make_design(Rows(objective.X, eta, curvature), intercept)
-    spread = curvature @ jnp.square(eta - design.y_units.shift)
-    residuals = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
-    rounding = epsilon(eta) * jnp.sqrt(curvature @ jnp.square(eta))
-    return Local(design, eta, jnp.sqrt(spread + residuals), rounding)
+    curvature = objective.weights * jnp.where(second == 0, jnp.square(first), jnp.abs(second))
+    total = curvature.sum()
+
+    def units(values: Array, unit: Array) -> Units:
+        zero = jnp.zeros_like(unit)
+        centre = jnp.where(total > 0, curvature / total, 0) @ values
+        return Units(centre if objective.intercept else zero, zero, unit)
+
+    x_units, y_units = units(objective.X, objective.unit), units(eta, jnp.ones_like(total))
+    return Design(Rows(objective.X, eta, curvature), x_units, y_units, total, objective.intercept)
 
 
-def whitening(objective: Objective, point: Array, design: Design, flat: bool) -> Metric:
-    """The whole inverse curvature where that is affordable, else its diagonal.
+def is_diagonal(objective: Objective, design: Design) -> bool:
+    """Whether the metric is only the diagonal of the curvature.
 
-    An L1 term needs the diagonal, since its proximal map must act on one coefficient at a time.
+    An L1 term needs that, since its proximal map must act on one coefficient at a time.
     """
-    p, unit, coef = design.shape[1], design.x_units.unit, objective.coef(point)
+    return objective.l1 is not None or (direct.is_wide(design, objective.l2) and not objective.flat)
+
+
+def whitening(objective: Objective, point: Array, design: Design) -> tuple[Metric, Conditioning]:
+    """The metric at a point, given the design weighted by its curvature."""
+    if is_diagonal(objective, design):
+        root, conditioning = _diagonal_root(objective, point, design)
+    elif direct.is_wide(design, objective.l2):
+        root, conditioning = _root_from_rows(objective, point, design)
+    else:
+        root, conditioning = _root_from_gram(objective, point, design)
     level_root = inverse_root(design.total) * design.intercept
-    mean = design.x_units.shift
+    return Metric(root, level_root, design.x_units.shift), conditioning
 
-    if objective.l1 is None and not direct.is_wide(design, None):
-        gram = gram_moments(design).gram
-        assert gram is not None
-        precision = direct.standard_precision(design, _prior_hessian(objective, coef))
-        factor = factorise(design, gram, precision)
-        redundant = factor.null @ (coef @ factor.null)
-        return Metric(factor.root / unit[:, None], level_root, mean, factor.nullity, redundant)
 
-    if flat:
-        thin = dual.thin_svd(design.block(design.rows)[0] * unit)
-        nullity = p - jnp.count_nonzero(thin.values).astype(jnp.int32)
-        redundant = coef - (thin.right @ coef) @ thin.right
-        return Metric(thin.right.T * thin.reciprocals, level_root, mean, nullity, redundant)
+def _root_from_gram(
+    objective: Objective, point: Array, design: Design
+) -> tuple[Array, Conditioning]:
+    gram, norms, *_ = gram_moments(design)
+    assert gram is not None
+    precision = direct.standard_precision(design, _prior_hessian(objective, point))
+    root, null, nullity, inflation = factorise(design, gram, precision)
+    lengths, redundant = jnp.sqrt(norms) * objective.unit, null @ (objective.coef(point) @ null)
+    return root / objective.unit[:, None], Conditioning(lengths, inflation, nullity, redundant)
 
-    prior = objective.prior_curvature(point)
-    root = inverse_root(column_moments(design).norms + prior / unit / unit) / unit
+
+def _root_from_rows(
+    objective: Objective, point: Array, design: Design
+) -> tuple[Array, Conditioning]:
+    X, coef = design.block(design.rows)[0] * objective.unit, objective.coef(point)
+    thin = dual.thin_svd(X)
+    root, lengths = thin.right.T * thin.reciprocals, jnp.linalg.norm(X, axis=0)
+    inflation = jnp.square(root * lengths[:, None]).sum(axis=1).max()
+    nullity = len(coef) - jnp.sum(thin.values > 0, dtype=jnp.int32)
+    return root, Conditioning(lengths, inflation, nullity, coef - (thin.right @ coef) @ thin.right)
+
+
+def _diagonal_root(
+    objective: Objective, point: Array, design: Design
+) -> tuple[Array, Conditioning]:
+    """Scaled so that the curvature is at most one in every direction."""
+    unit, norms = objective.unit, column_moments(design).norms
+    prior = direct.standard_precision(design, prior_curvature(objective, point))
+    root = inverse_root(norms + prior)
 
     def curvature_times(z: Array) -> Array:
-        products = design.sum(lambda X, _: (X @ (root * unit * z)) @ X)
-        return root * (unit * products + prior * root * z)
+        return root * (design.sum(lambda X, _: (X @ (root * z)) @ X) + prior * root * z)
 
-    redundant = jnp.where(root > 0, 0, point[:-1])
-    root /= jnp.sqrt(largest_eigenvalue(curvature_times, root))
-    return Metric(root, level_root, mean, jnp.int32(0), redundant)
+    conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))
+    return root / unit / jnp.sqrt(largest_eigenvalue(curvature_times, root)), conditioning
 
 
-def _prior_hessian(objective: Objective, coef: Array) -> Array:
-    """The Hessian of the smooth prior, with any negative curvature turned positive."""
-    hessian = jax.hessian(objective.smooth)(coef)
-    diagonal = jnp.diagonal(hessian)
-    scaled = symmetric.rescale(hessian, inverse_root(jnp.abs(diagonal)))
-    margin = epsilon(coef) ** 0.5 * jnp.eye(len(coef), dtype=coef.dtype)
+def prior_curvature(objective: Objective, point: Array) -> Array:
+    """The diagonal of the smooth prior's Hessian, exact if that is a sum over features."""
+    if objective.prior is None:
+        return jnp.zeros_like(objective.loc) if objective.l2 is None else objective.l2
+    # Under a prior on differences, a constant probe would find no curvature at all.
+    probe = irregular(point)
+    probe += 4 * jnp.sign(probe)
+    image: Array = jax.jvp(jax.grad(objective.prior_part), (point,), (probe,))[1]
+    return jnp.abs(image / probe)[:-1]
+
+
+def _prior_hessian(objective: Objective, point: Array) -> Array:
+    """The Hessian of the smooth prior or, if it is indefinite, the size of its diagonal."""
+    if objective.prior is None:
+        return prior_curvature(objective, point)
+    hessian = jax.hessian(objective.prior_part)(point)[:-1, :-1]
+    diagonal = jnp.abs(jnp.diagonal(hessian))
+    scaled = symmetric.rescale(hessian, inverse_root(diagonal))
+    margin = epsilon(point) ** 0.5 * jnp.eye(len(hessian), dtype=point.dtype)
     indefinite = jnp.isnan(symmetric.cholesky(scaled + margin)[-1, -1])
-    result: Array = when(indefinite, lambda: jnp.diag(jnp.abs(diagonal)), hessian)
-    return result
+    return jnp.where(indefinite, jnp.diag(diagonal), hessian)

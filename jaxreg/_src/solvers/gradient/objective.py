@@ -1,26 +1,38 @@
 """A negative log-posterior, split into the parts that a solver treats differently."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import Partial
+
+from jaxreg._src.pytree import pytree, static
+from jaxreg._src.solvers.solution import Penalty
 
 
-class Objective(NamedTuple):
-    """`Σ weights·loss(X θ + level) + smooth(θ) + Σ l1·|θ − loc|`.
+@pytree()
+class Objective:
+    """`−Σ weights·log p(y | X θ + level) + penalty(θ) − log prior(θ)`.
 
     A point is `θ − loc` followed by the level, which is the predictor at the mean of X. Rows of
     weight zero must hold harmless values.
     """
 
-    X: Array
+    X: Array  # centred, if there is an intercept
+    y: Array
     weights: Array
-    loss: Partial  # of the predictor, row by row
-    smooth: Partial  # of the coefficients
+    unit: Array  # (p,), the sizes of the columns
+    likelihood: Any
     l1: Array | None  # (p,)
+    l2: Array | None  # (p,) or (p, p)
     loc: Array  # (p,)
+    prior: Any  # a smooth density that is no such penalty, or None
+    intercept: bool = static()
+
+    @property
+    def flat(self) -> bool:
+        """Whether the likelihood is all there is."""
+        return self.l1 is None and self.l2 is None and self.prior is None
 
     def coef(self, point: Array) -> Array:
         """The coefficients at a point."""
@@ -28,13 +40,26 @@ class Objective(NamedTuple):
 
     def predictor(self, point: Array) -> Array:
         """The linear predictor at a point."""
-        return jnp.where(self.weights > 0, self.X @ self.coef(point) + point[-1], 0)
+        return self.effect(point.at[:-1].add(self.loc))
 
-    def smooth_part(self, point: Array) -> Array:
-        """Everything but the L1 term."""
-        losses = jnp.where(self.weights > 0, self.loss(self.predictor(point)), 0)
-        value: Array = self.weights @ losses + self.smooth(self.coef(point))
-        return value
+    def effect(self, move: Array) -> Array:
+        """How a move of the point changes the linear predictor."""
+        return self._present(self.X @ move[:-1] + move[-1])
+
+    def losses(self, eta: Array) -> Array:
+        """The negative log-likelihood of each row, unweighted."""
+        return self._present(-self.likelihood.log_prob(self.y, eta)).astype(eta.dtype)
+
+    def prior_part(self, point: Array) -> Array:
+        """The smooth part of the negative log-prior."""
+        if self.prior is None:
+            return Penalty(l2=self.l2).on_orthant(point[:-1], point[:-1])
+        return -jnp.sum(self.prior.log_prob(self.coef(point))).astype(point.dtype)
+
+    def smooth_part(self, point: Array, eta: Array | None = None) -> Array:
+        """Everything but the L1 term. `eta` is the predictor at the point, if it is known."""
+        eta = self.predictor(point) if eta is None else eta
+        return self.weights @ self.losses(eta) + self.prior_part(point)
 
     def l1_part(self, point: Array) -> Array:
         """The L1 term."""
@@ -42,12 +67,9 @@ class Objective(NamedTuple):
 
     def row_derivatives(self, eta: Array) -> tuple[Array, Array]:
         """The first and second derivative of each row's loss."""
-        slope = jax.grad(lambda eta: self.loss(eta).sum())
+        slope = jax.grad(lambda eta: self.losses(eta).sum())
         first, second = jax.jvp(slope, (eta,), (jnp.ones_like(eta),))
-        return jnp.where(self.weights > 0, first, 0), jnp.where(self.weights > 0, second, 0)
+        return self._present(first), self._present(second)
 
-    def prior_curvature(self, point: Array) -> Array:
-        """The diagonal of the smooth term's Hessian, exact if that term is a sum over features."""
-        coef = self.coef(point)
-        curvature: Array = jax.jvp(jax.grad(self.smooth), (coef,), (jnp.ones_like(coef),))[1]
-        return jnp.abs(curvature)
+    def _present(self, rows: Array) -> Array:
+        return jnp.where(self.weights > 0, rows, 0)

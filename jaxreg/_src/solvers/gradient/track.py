@@ -5,93 +5,105 @@ dropped. For a convex model that is the Hessian itself, and one step is enough.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.design import column_moments, gram_moments
-from jaxreg._src.linalg.floats import epsilon, ratio
+from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio
 from jaxreg._src.solvers import direct, implicit
-from jaxreg._src.solvers.gradient.metric import survey, whitening
+from jaxreg._src.solvers.gradient.metric import (
+    is_diagonal,
+    prior_curvature,
+    weigh_by_curvature,
+    whitening,
+)
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.sparse.support import solve_on
 
 _MAX_STEPS = 2000
 
+Linear = Callable[[Array], Array]
 
-def track(objective: Objective, point: Array, *, intercept: bool, flat: bool) -> Array:
+
+class _Known(NamedTuple):
+    objective: Objective
+    point: Array
+    moving: Array  # all but an absent intercept, and what an L1 term holds at its kink
+
+
+class _Iterate(NamedTuple):
+    solution: Array
+    residual: Array
+    direction: Array
+    energy: Array  # of the preconditioned residual, before the last step
+    first_energy: Array
+    steps: Array
+
+
+def track(objective: Objective, point: Array) -> Array:
     """`point`, a minimiser of the objective, as a function of the objective's arrays."""
     moving = jnp.ones(len(point) - 1, bool)
     if objective.l1 is not None:
         moving = (point[:-1] != 0) | (objective.l1 == 0)
-    known = lax.stop_gradient(objective), point, jnp.append(moving, intercept)
-    return implicit.stationary_point(
-        _on_support, partial(_inverse, intercept, flat), point, objective, known
-    )
+    known = _Known(lax.stop_gradient(objective), point, jnp.append(moving, objective.intercept))
+    return implicit.stationary_point(_on_support, _inverse, point, objective, known)
 
 
-def _on_support(point: Array, objective: Objective, known: tuple[Objective, Array, Array]) -> Array:
-    _, solution, moving = known
-    point = jnp.where(moving, point, 0)
+def _on_support(point: Array, objective: Objective, known: _Known) -> Array:
+    point = jnp.where(known.moving, point, 0)
     if objective.l1 is None:
         return objective.smooth_part(point)
-    return objective.smooth_part(point) + (objective.l1 * jnp.sign(solution[:-1])) @ point[:-1]
+    return objective.smooth_part(point) + (objective.l1 * jnp.sign(known.point[:-1])) @ point[:-1]
 
 
-def _inverse(
-    intercept: bool, flat: bool, vector: Array, known: tuple[Objective, Array, Array]
-) -> Array:
+def _inverse(vector: Array, known: _Known) -> Array:
+    gradient = jax.grad(lambda at: _on_support(at, known.objective, known))
+    hessian_times = jax.linearize(gradient, known.point)[1]
+    vector = jnp.where(known.moving, vector, 0)
+    size = power_of_two(jnp.abs(vector).max())  # so that no energy underflows
+    return size * _conjugate_gradients(hessian_times, _preconditioner(known), vector / size)
+
+
+def _preconditioner(known: _Known) -> Linear:
     objective, point, moving = known
-    design = survey(objective, point, intercept).design
-    wide = direct.is_wide(design, None)
+    eta = objective.predictor(point)
+    design = weigh_by_curvature(objective, eta, *objective.row_derivatives(eta))
+    if not is_diagonal(objective, design):
+        metric = whitening(objective, point, design)[0]
+        return lambda residual: metric.move(metric.whiten(residual))
 
-    if objective.l1 is None and (flat or not wide):
-        metric = whitening(objective, point, design, flat)
+    moments = (column_moments if direct.is_wide(design, None) else gram_moments)(design)
+    unit, mean = objective.unit, design.x_units.shift
+    l2 = direct.standard_precision(design, prior_curvature(objective, point))
 
-        def precondition(residual: Array) -> Array:
-            return metric.move(metric.whiten(residual))
+    def solve_on_support(residual: Array) -> Array:
+        centred = (residual[:-1] - mean * residual[-1]) / unit
+        coef = solve_on(design, moments, moving[:-1], l2, centred) / unit
+        return jnp.append(coef, residual[-1] / design.total - mean @ coef)
 
-    else:
-        moments = column_moments(design) if wide else gram_moments(design)
-        unit, mean = design.x_units.unit, design.x_units.shift
-        l2 = objective.prior_curvature(point) / unit / unit
-
-        def precondition(residual: Array) -> Array:
-            centred = (residual[:-1] - mean * residual[-1]) / unit
-            coef = solve_on(design, moments, moving[:-1], l2, centred) / unit
-            return jnp.append(coef, intercept * residual[-1] / design.total - mean @ coef)
-
-    gradient = jax.grad(lambda at: _on_support(at, objective, known))
-    hessian_times = jax.linearize(gradient, point)[1]
-    return _conjugate_gradients(hessian_times, precondition, jnp.where(moving, vector, 0))
+    return solve_on_support
 
 
-def _conjugate_gradients(
-    times: Callable[[Array], Array], precondition: Callable[[Array], Array], rhs: Array
-) -> Array:
+def _conjugate_gradients(times: Linear, precondition: Linear, rhs: Array) -> Array:
     """Stops on the preconditioned residual, which has no units; NaN if that never gets small."""
     eps = epsilon(rhs)
 
-    def iterate(state: Any) -> Any:
-        solution, residual, direction, previous, first, steps = state
-        preconditioned = precondition(residual)
-        energy = jnp.abs(residual @ preconditioned)
-        direction = preconditioned + ratio(energy, previous) * direction
+    def iterate(old: _Iterate) -> _Iterate:
+        preconditioned = precondition(old.residual)
+        energy = jnp.abs(old.residual @ preconditioned)
+        first = jnp.where(old.steps == 0, energy, old.first_energy)
+        direction = preconditioned + ratio(energy, old.energy) * old.direction
         image = times(direction)
-        first = jnp.where(steps == 0, energy, first)
         length = jnp.where(energy > eps**1.5 * first, energy / (direction @ image), 0)
-        solution, residual = solution + length * direction, residual - length * image
-        return solution, residual, direction, energy, first, steps + 1
+        solution, residual = old.solution + length * direction, old.residual - length * image
+        return _Iterate(solution, residual, direction, energy, first, old.steps + 1)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        *_, energy, first, steps = state
-        return (energy > eps**1.5 * first) & (steps < _MAX_STEPS)
+    def unfinished(state: _Iterate) -> Array:
+        return (state.energy > eps**1.5 * state.first_energy) & (state.steps < _MAX_STEPS)
 
     zero, one = jnp.zeros_like(rhs), jnp.ones_like(rhs[0])
-    solution, *_, energy, first, _ = lax.while_loop(
-        unfinished, iterate, (zero, rhs, zero, one, 0 * one, jnp.int32(0))
-    )
-    return jnp.where(energy <= eps * first, solution, jnp.nan)
+    end = lax.while_loop(unfinished, iterate, _Iterate(zero, rhs, zero, one, 0 * one, jnp.int32(0)))
+    return jnp.where(end.energy <= eps * end.first_energy, end.solution, jnp.nan)

@@ -1,0 +1,81 @@
+"""How far a point is from optimal, in terms that have no units."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._src.linalg.floats import epsilon, ratio
+from jaxreg._src.solvers.gradient.metric import (
+    Conditioning,
+    Metric,
+    weigh_by_curvature,
+    whitening,
+)
+from jaxreg._src.solvers.gradient.objective import Objective
+
+# When the optimum is at infinity the gradient vanishes but the Newton step does not. A point is
+# still drifting while that step would move some row's predictor by this fraction.
+_DRIFT = 2e-3
+
+
+class Survey(NamedTuple):
+    """A point, and the objective around it. Lengths are in the metric's coordinates."""
+
+    point: Array
+    eta: Array
+    metric: Metric
+    nullity: Array | int
+    newton: Array  # the Newton step or, with an L1 term, the proximal gradient step
+    size: Array  # of the predictor's spread and the residuals together
+    rounding: Array  # how long rounding alone can make that step
+    drifting: Array
+
+    @property
+    def optimality(self) -> Array:
+        """The length of the step beyond rounding, over the size of the problem."""
+        return ratio(jnp.maximum(jnp.linalg.norm(self.newton) - self.rounding, 0), self.size)
+
+
+def survey(objective: Objective, point: Array, *, tidy: Array) -> Survey:
+    """Survey a point. If `tidy`, first drop any part of it that has no effect on the objective."""
+    eta, weights = objective.predictor(point), objective.weights
+    first, second = objective.row_derivatives(eta)
+    design = weigh_by_curvature(objective, eta, first, second)
+    metric, columns = whitening(objective, point, design)
+
+    scores = weights * first
+    gradient = jnp.append(scores @ objective.X, scores.sum())
+    gradient += jax.grad(objective.prior_part)(point)
+    point -= tidy * jnp.append(columns.redundant, -metric.mean @ columns.redundant)
+    newton = proximal_step(objective, metric, point, metric.whiten(gradient), 1.0)
+
+    curvature, spread = design.rows.weights, jnp.abs(eta - design.y_units.shift)
+    assert curvature is not None
+    misfit = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
+    size = jnp.sqrt(curvature @ jnp.square(spread) + misfit)
+    rounding = _rounding(objective.coef(point), columns, curvature @ jnp.square(eta), misfit)
+
+    scale = size / jnp.sqrt(design.total) + spread + epsilon(eta) * jnp.abs(eta) / _DRIFT**2
+    drifting = jnp.any(jnp.abs(objective.effect(metric.move(newton))) > _DRIFT * scale)
+    return Survey(point, eta, metric, columns.nullity, newton, size, rounding, drifting)
+
+
+def _rounding(coef: Array, columns: Conditioning, predictor: Array, misfit: Array) -> Array:
+    """Of the predictor, of the terms that cancel within it, and of the scores once whitened."""
+    terms = jnp.square(coef * columns.lengths).sum()
+    return epsilon(coef) * jnp.sqrt(predictor + terms + columns.inflation * misfit)
+
+
+def proximal_step(
+    objective: Objective, metric: Metric, point: Array, gradient: Array, step: Array | float
+) -> Array:
+    """A proximal step along a whitened gradient, divided by its length parameter."""
+    if objective.l1 is None:
+        return -gradient
+    # Written without the difference of two nearby points, which would lose the small steps.
+    threshold = metric.root * objective.l1
+    position = ratio(point[:-1] * (metric.root > 0), step * metric.root)
+    free = jnp.clip(-position, -gradient[:-1] - threshold, -gradient[:-1] + threshold)
+    return jnp.append(free, -gradient[-1])
