@@ -13,12 +13,18 @@ from typing import NamedTuple
 import mpmath
 import numpy as np
 import optax
+import pytest
 
 import jaxreg
 from jaxreg import likelihoods, priors
 
 LBFGS = optax.lbfgs()
 ADAM = optax.adam(1e-2)
+
+
+def slow(*values):
+    """A case that runs only under `pytest --slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def plain(seed=0, n=40):
@@ -54,9 +60,10 @@ class Solver(NamedTuple):
 
 
 def _by_optax(make_prior):
-    def run(X, y, l1, l2, *, intercept=True, **options):
-        model = jaxreg.Model(likelihoods.Normal(scale=1.0), make_prior(l1, l2), intercept=intercept)
-        return jaxreg.fit(model, X, y, solver=LBFGS, **options)
+    def run(X, y, l1, l2, weights=None):
+        model = jaxreg.Model(likelihoods.Normal(scale=1.0), make_prior(l1, l2))
+        weights = np.ones(len(y)) if weights is None else weights  # One program serves both.
+        return jaxreg.fit(model, X, y, weights=weights, solver=LBFGS)
 
     return run
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LBFGS, SOLVERS, duality_gap, exact_fit, flat, plain, sparse_signal
+from support import LBFGS, SOLVERS, duality_gap, exact_fit, flat, plain, slow, sparse_signal
 
 import jaxreg
 from jaxreg import Status, likelihoods, priors
@@ -13,7 +13,7 @@ from jaxreg import Status, likelihoods, priors
 UNPENALISED = ["least_squares", "optax_flat"]
 
 
-@pytest.fixture(params=SOLVERS)
+@pytest.fixture(params=[slow(name) if name == "optax_ridge" else name for name in SOLVERS])
 def solver(request):
     return SOLVERS[request.param]
 
@@ -83,7 +83,7 @@ def test_a_dependent_column_gives_the_least_norm_and_says_so(name, dtype, factor
     assert_allclose(flat(fit), least, atol=1e-8 if dtype is np.float64 else 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in SOLVERS if name not in UNPENALISED])
+@pytest.mark.parametrize("name", ["ridge", "lasso", "elastic_net", slow("optax_ridge"), "optax_l1"])
 def test_a_penalty_copes_with_a_repeated_column(name, dtype):
     X, y = (part.astype(dtype) for part in plain())
     X[:, 2] = X[:, 0]
@@ -150,7 +150,7 @@ def test_one_row_may_outweigh_the_rest(solver, dtype):
     assert_exact(solver, *plain(), dtype, weights=weights)
 
 
-@pytest.mark.parametrize("name", ["least_squares", "ridge", "lasso", "optax_flat"])
+@pytest.mark.parametrize("name", ["least_squares", *map(slow, list(SOLVERS)[1:])])
 def test_a_small_column_of_tall_float32_data_is_not_dropped(name, float32_mode):
     X = (np.random.default_rng(0).standard_normal((200_000, 2)) * [1, 0.01]).astype(np.float32)
     fit = SOLVERS[name].run(X, X @ np.float32([1, 100]), 1e-4, 1e-5)
@@ -166,7 +166,7 @@ def test_a_tiny_penalty_on_wide_data_leaves_fewer_coefficients_than_rows(dtype):
     assert duality_gap(X, y, fit, 2e-3) < (1e-10 if dtype is np.float64 else 1e-4)
 
 
-@pytest.mark.parametrize("optimiser", [None, LBFGS], ids=["sparse", "optax"])
+@pytest.mark.parametrize("optimiser", [None, slow(LBFGS)], ids=["sparse", "optax"])
 def test_a_warm_start_forgets_a_column_that_has_become_zero(optimiser, dtype):
     X, y = (part.astype(dtype) for part in plain())
     model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Laplace(scale=0.5))
@@ -267,7 +267,7 @@ def test_a_bad_scale_is_refused(optimiser, value):
     for role, noise, spread in [("likelihood", value, 1.0), ("prior", 1.0, value)]:
         model = jaxreg.Model(likelihoods.Normal(scale=noise), priors.Normal(scale=spread))
         with pytest.raises(ValueError, match=f"{role}.scale is {value:g}.*positive"):
-            jaxreg.fit(model, X, y, solver=optimiser)
+            jaxreg.fit(model, X, y, weights=np.ones(40), solver=optimiser)
 
 
 def test_a_grid_past_the_size_limit_is_refused_from_its_shape():

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import datasets
 from sklearn.preprocessing import PolynomialFeatures
-from support import duality_gap, flat, sparse_signal
+from support import duality_gap, flat, slow, sparse_signal
 
 import jaxreg
 
@@ -80,7 +80,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shape", [TALL, WIDE, VERY_WIDE], ids=str)
+@pytest.mark.parametrize("shape", [TALL, slow(WIDE), VERY_WIDE], ids=str)
 def test_every_point_of_a_lasso_path_is_optimal(kind, shape):
     X, y = KINDS[kind](*shape)
     path = lasso_path(X, y, grid(X, y))
@@ -91,7 +91,7 @@ def test_every_point_of_a_lasso_path_is_optimal(kind, shape):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shape", [TALL, VERY_WIDE], ids=str)
+@pytest.mark.parametrize("shape", [TALL, slow(VERY_WIDE)], ids=str)
 def test_a_float32_path_is_within_its_tolerance_wherever_it_says_so(kind, shape):
     X, y = map(np.float32, KINDS[kind](*shape))
     l1 = grid(X, y)

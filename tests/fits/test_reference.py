@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import flat
+from support import flat, slow
 
 import jaxreg
 from jaxreg import bases
@@ -45,9 +45,9 @@ def nist(reference, name):
     return X, table[:, 0], certified
 
 
-def digits(fit, certified):
+def digits(coef, intercept, certified):
     """Of the worst coefficient."""
-    found = np.roll(flat(fit), 1, axis=-1) if certified["intercept"] else np.asarray(fit.coef)
+    found = np.asarray(coef) if intercept is None else np.append(intercept, coef)
     return -np.log10(max(np.abs(found / certified["coef"] - 1).max(), 1e-15))
 
 
@@ -56,26 +56,36 @@ def test_least_squares_is_within_a_digit_of_the_ceiling_on_nist(reference, name)
     X, y, certified = nist(reference, name)
     fit = jaxreg.least_squares(X, y, intercept=certified["intercept"])
     assert fit.ok
-    assert digits(fit, certified) >= CEILING[name] - 1
+    assert digits(fit.coef, fit.intercept, certified) >= CEILING[name] - 1
     unbiased = fit.likelihood.scale * np.sqrt(len(y) / (len(y) - len(certified["coef"])))
     assert_allclose(unbiased, certified["residual_sd"], rtol=1e-7, atol=1e-14 * y.std())
 
 
-@pytest.mark.parametrize("name", ["Filip", "Longley", "Wampler5"])
+@pytest.mark.parametrize("name", [name if name == "Wampler5" else slow(name) for name in CEILING])
 def test_nist_keeps_its_digits_when_jit_folds_the_data_into_constants(reference, name):
     X, y, certified = nist(reference, name)
-    fit = jax.jit(lambda: jaxreg.least_squares(X, y))()
+    fit = jax.jit(lambda: jaxreg.least_squares(X, y, intercept=certified["intercept"]))()
     assert fit.ok
-    assert digits(fit, certified) >= CEILING[name] - 1
+    assert digits(fit.coef, fit.intercept, certified) >= CEILING[name] - 1
 
 
-@pytest.mark.parametrize("name", [name for name in CEILING if not name.startswith("NoInt")])
-def test_nist_keeps_its_digits_beside_an_easy_problem_under_vmap(reference, name):
-    X, y, certified = nist(reference, name)
-    easy = np.random.default_rng(0).standard_normal(X.shape)
-    fits = jax.vmap(jaxreg.least_squares)(np.stack([easy, X]), np.stack([y, y]))
-    assert fits.ok.all()
-    assert digits(jax.tree.map(lambda leaf: leaf[1], fits), certified) >= CEILING[name] - 1
+@pytest.mark.parametrize("intercept", [True, False])
+def test_nist_keeps_its_digits_when_padded_into_one_batch_under_jit_and_vmap(reference, intercept):
+    names = [name for name in CEILING if name.startswith("NoInt") != intercept]
+    sets = [nist(reference, name) for name in names]
+    Xs, ys = np.zeros((len(sets), 82, 10)), np.full((len(sets), 82), np.nan)
+    for lane, (X, y, _) in enumerate(sets):
+        Xs[lane, : len(y), : X.shape[1]], ys[lane, : len(y)] = X, y
+
+    def fit(X, y):
+        return jaxreg.least_squares(X, y, weights=y == y, intercept=intercept)
+
+    fits = jax.jit(jax.vmap(fit))(Xs, ys)
+    for lane, (name, (X, _, certified)) in enumerate(zip(names, sets, strict=True)):
+        coef, padding = np.split(np.asarray(fits.coef[lane]), [X.shape[1]])
+        level = fits.intercept[lane] if intercept else None
+        assert not padding.any()
+        assert digits(coef, level, certified) >= CEILING[name] - 1, name
 
 
 def prostate(reference):
