@@ -19,28 +19,28 @@ from jaxreg._src.status import Status
 Criterion = Callable[[Model], Score]
 
 
-def choose(model: Model, varies: Any, data: Data, folds: Folds | None, *, fast: bool) -> Criterion:
-    """The criterion for models like this one, where `varies` flags the leaves that change.
+def general(model: Model, varies: Any, data: Data, folds: Folds | None) -> Criterion:
+    """The held-out loss or, without folds, the evidence, for models shaped like this one.
 
-    Without folds it is the evidence. If `fast`, it need not be differentiable in the data.
+    `varies` flags the model's leaves that change. The criterion is differentiable in the data.
     """
-    gaussian = type(model.likelihood) is likelihoods.Normal
     if folds is not None:
+        gaussian = type(model.likelihood) is likelihoods.Normal
         return _held_out_loss(data, folds, squared=gaussian and not varies.likelihood.scale)
-    if fast and gaussian and _has_two_scales(model, varies) and data.X.shape[1] > 0:
-        return _spectral_evidence(model, data)
     reduced = evidence.reduce(model, data)
     return lambda model: _evidence_score(model, data, *evidence.log_evidence(model, reduced))
 
 
-def _has_two_scales(model: Any, varies: Any) -> bool:
-    """Whether one noise scale and one scale of a Normal prior are all that can change."""
-    if type(model.prior) is not priors.Normal or varies.prior.loc or not varies.prior.scale:
+def has_two_scales(model: Any, varies: Any) -> bool:
+    """Whether one Normal noise scale and one Normal prior scale are all that can change."""
+    if type(model.likelihood) is not likelihoods.Normal or type(model.prior) is not priors.Normal:
         return False
-    return bool(model.likelihood.scale.ndim == model.prior.scale.ndim == 0)
+    scalars = model.likelihood.scale.ndim == model.prior.scale.ndim == 0
+    return bool(scalars and varies.prior.scale and not varies.prior.loc)
 
 
-def _spectral_evidence(first: Any, data: Data) -> Criterion:
+def spectral(first: Any, data: Data) -> Criterion:
+    """The evidence in O(p), for models like the first, if it `has_two_scales`."""
     design = squares.reduce(Rows(*data), first.prior.loc, first.intercept).design
     exact = spectrum.decompose(design)
     floored = spectrum.with_least_noise(design, exact)

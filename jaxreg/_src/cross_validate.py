@@ -66,8 +66,8 @@ class CrossValidation:
 class HeldOut(NamedTuple):
     """What a loss is computed from. Where nothing is held out, the values are harmless."""
 
-    eta: Array  # (layers, n)
-    weights: Array  # (layers, n), zero where nothing is held out
+    eta: Array  # in the folds' layout
+    weights: Array  # the same, and zero where nothing is held out
     y: Array
     likelihood: Any
     status: Array
@@ -158,19 +158,19 @@ _hold_out = verb(static=["solver"])(hold_out)
 
 
 def score(held: HeldOut, folds: Folds, row_losses: Array | None = None) -> CrossValidation:
-    """Average the rows' losses `(layers, n)`, by default their negative log-likelihoods."""
+    """Average the rows' losses, by default their negative log-likelihoods."""
     if row_losses is None:
-        row_losses = -jax.vmap(held.likelihood.log_prob, (None, 0))(held.y, held.eta)
+        row_losses = -_by_rows(lambda eta: held.likelihood.log_prob(held.y, eta), held.eta)
     counted = held.weights != 0
     sums = folds.sum(held.weights * jnp.where(counted, row_losses.astype(held.eta.dtype), 0))
     totals = folds.sum(held.weights)
-    means = jnp.where(counted, jax.vmap(held.likelihood.mean)(held.eta), 0)
+    means = jnp.atleast_2d(jnp.where(counted, _by_rows(held.likelihood.mean, held.eta), 0))
     losses = _mean_or_nan(sums, totals)
     result = CrossValidation(
         sums.sum() / totals.sum(),
         _standard_error(losses, totals != 0),
         losses,
-        _mean_or_nan(means.sum(axis=0), counted.sum(axis=0, dtype=held.eta.dtype)),
+        _mean_or_nan(means.sum(axis=0), jnp.atleast_2d(counted).sum(axis=0, dtype=means.dtype)),
         held.status,
     )
     return checks.poison(result, held.status != int(Status.INVALID_INPUT))
@@ -184,13 +184,18 @@ def _row_losses(loss: Callable[[Array, Array], ArrayLike], held: HeldOut) -> Arr
         raise ValueError(
             f"loss is {loss!r}, but must be a function loss(eta, y), such as optax.squared_error."
         )
-    losses = jax.vmap(lambda eta: jnp.asarray(loss(eta, held.y)))(held.eta)
+    losses = _by_rows(lambda eta: jnp.asarray(loss(eta, held.y)), held.eta)
     if losses.shape != held.eta.shape:
         raise ValueError(
-            f"loss(eta, y) has shape {losses.shape[1:]}, but must be {held.y.shape}. Return one "
+            f"loss(eta, y) has shape {losses.shape[held.eta.ndim - 1 :]}, but must be {held.y.shape}. Return one "
             "value for each row, without averaging."
         )
     return losses
+
+
+def _by_rows(fn: Callable[[Array], Array], eta: Array) -> Array:
+    """Apply a function of `(n,)` predictors to either layout."""
+    return fn(eta) if eta.ndim == 1 else jax.vmap(fn)(eta)
 
 
 def _mean_or_nan(sums: Array, totals: Array) -> Array:

@@ -1,7 +1,7 @@
 """The `folds` argument, and the three forms that it takes inside.
 
-Each form lays out-of-fold values on `(layers, n)`: one layer where no row is held out twice, and
-otherwise one for each fold. A row of weight zero is in no fold.
+Each form has a layout for out-of-fold values: `(n,)` where no row is held out twice, and otherwise
+`(k, n)`. A row of weight zero is in no fold.
 """
 
 import numbers
@@ -42,16 +42,16 @@ class Partition:
         return values.at[self.members[fold]].get(mode="fill", fill_value=0)
 
     def lay_out(self, values: Array) -> Array:
-        """Each fold's values for its `held_rows`, on `(layers, n)`."""
-        return values.ravel().at[self.place].get(mode="fill", fill_value=0)[None]
+        """Each fold's values for its `held_rows`, in the layout."""
+        return values.ravel().at[self.place].get(mode="fill", fill_value=0)
 
     def held(self) -> Array:
         """Which entries of the layout are held out."""
-        return (self.place < self.members.size)[None]
+        return self.place < self.members.size
 
-    def sum(self, layers: Array) -> Array:
+    def sum(self, layout: Array) -> Array:
         """Each fold's total, of a layout that is zero where nothing is held out."""
-        return layers[0].at[self.members].get(mode="fill", fill_value=0).sum(axis=1)
+        return layout.at[self.members].get(mode="fill", fill_value=0).sum(axis=1)
 
 
 @pytree()
@@ -70,13 +70,13 @@ class LeaveOneOut:
         return values[fold][None]
 
     def lay_out(self, values: Array) -> Array:
-        return values.reshape(1, self.n)
+        return values.ravel()
 
     def held(self) -> Array:
-        return jnp.ones((1, self.n), bool)
+        return jnp.ones(self.n, bool)
 
-    def sum(self, layers: Array) -> Array:
-        return layers[0]
+    def sum(self, layout: Array) -> Array:
+        return layout
 
 
 @pytree()
@@ -101,8 +101,8 @@ class Masks:
     def held(self) -> Array:
         return self.test
 
-    def sum(self, layers: Array) -> Array:
-        return layers.sum(axis=1)
+    def sum(self, layout: Array) -> Array:
+        return layout.sum(axis=1)
 
 
 Folds = Partition | LeaveOneOut | Masks
@@ -137,7 +137,7 @@ def as_folds(name: str, folds: Any, key: Any, n: int, weights: Array | None) -> 
 
 def fold_requirements(folds: Folds, weights: Array | None) -> list[Requirement]:
     """Every fold has a row to fit, and some fold has a row to predict."""
-    present = jnp.ones(folds.held().shape[1], bool) if weights is None else weights != 0
+    present = jnp.ones(folds.held().shape[-1], bool) if weights is None else weights != 0
     tested = folds.sum((folds.held() & present).astype(jnp.int32))
     if isinstance(folds, Masks):
         trained = jnp.any(folds.train & present, axis=1)

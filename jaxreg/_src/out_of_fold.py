@@ -15,7 +15,7 @@ from jaxreg._src.folds import Folds, LeaveOneOut, Partition
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import parts
 from jaxreg._src.linalg.blocks import Rows, shard_count
-from jaxreg._src.linalg.lanes import select, when
+from jaxreg._src.linalg.lanes import select
 from jaxreg._src.model import Model
 from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.leave_one_out.solve import leave_one_out
@@ -30,13 +30,13 @@ FoldSolver = Callable[[Array], Solution]
 def predict(
     model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None = None
 ) -> tuple[Array, Array]:
-    """The predictors on `(layers, n)`, and the worst status. X is checked where it is fitted."""
+    """The predictors in the folds' layout, and the worst status. X is checked where it is fitted."""
     solve = _from_rows(model, data, folds, solver)
     if solver is None and terms.is_least_squares(model) and data.X.size:
         rows, penalty = terms.as_least_squares(model, data)
         if isinstance(folds, LeaveOneOut) and penalty.l1 is None:
-            refit = partial(_predict_fold, solve, data, folds)
-            return _in_closed_form(rows, penalty, model.intercept, refit)
+            residuals, status = leave_one_out(rows, penalty, model.intercept)
+            return data.y - residuals, status
         if isinstance(folds, Partition) and _shares_grams(data.X, len(folds)):
             solve = _from_parts(rows, penalty, model.intercept, folds)
 
@@ -54,28 +54,6 @@ def _predict_fold(solve: FoldSolver, data: Data, folds: Folds, fold: Array) -> t
     if data.weights is not None:
         X = select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
     return X @ found.coef + found.intercept, found.status
-
-
-def _in_closed_form(
-    rows: Rows, penalty: Penalty, intercept: bool, refit: Callable[[Array], tuple[Array, Array]]
-) -> tuple[Array, Array]:
-    """Leave-one-out from one fit, and one more for any row that alone decides a coefficient."""
-    residuals, unresolved, status = leave_one_out(rows, penalty, intercept)
-
-    @partial(jax.checkpoint, prevent_cse=False)
-    def mend(row: Array) -> tuple[Array, Array]:
-        def refitted() -> tuple[Array, Array]:
-            eta, own = refit(row)
-            return rows.y[row] - eta[0], jnp.maximum(own, status)
-
-        return when(unresolved & jnp.isnan(residuals[row]), refitted, (residuals[row], status))
-
-    def mend_all() -> tuple[Array, Array]:
-        mended, statuses = lax.map(mend, jnp.arange(len(rows.y)))
-        return mended, statuses.max()
-
-    mended, worst = when(unresolved, mend_all, (residuals, status))
-    return (rows.y - mended)[None], worst
 
 
 def _training_weights(rows: Rows | Data, folds: Folds, fold: Array) -> Array:

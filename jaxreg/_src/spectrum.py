@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.blocks import sum_blocks
-from jaxreg._src.linalg.design import Design, gram_moments, lower_panels, mirror
+from jaxreg._src.linalg.design import Design, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
+from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.special import LOG_2PI
 
@@ -72,8 +73,7 @@ def _from_gram(design: Design, relative: Array) -> tuple[Spectrum, Array]:
 
 
 def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
-    X, y = design.block(design.rows)
-    kernel = mirror(lower_panels((X * relative).T))
+    y, kernel = design.block(design.rows)[1], row_products(design, relative)
     vectors, values = lax.linalg.eigh(kernel, symmetrize_input=False)
     # Centring empties one direction, and so does each absent row.
     weights = design.rows.weights

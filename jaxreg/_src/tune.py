@@ -1,7 +1,7 @@
 """Hyperparameters by gradient, on the evidence or on a cross-validated loss."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,11 @@ from jaxreg._src.pytree import pytree
 from jaxreg._src.recipe import Recipe, as_recipe
 from jaxreg._src.results import describe
 from jaxreg._src.solvers import implicit
-from jaxreg._src.solvers.search.solve import Outcome, minimise
+from jaxreg._src.solvers.batching import in_turn
+from jaxreg._src.solvers.search import newton
+from jaxreg._src.solvers.search.solve import minimise
 from jaxreg._src.solvers.search.track import track
-from jaxreg._src.solvers.search.visit import Score
+from jaxreg._src.solvers.search.visit import Outcome, Score, Search
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.status import Status
 
@@ -42,6 +44,15 @@ ADVICE = {
     ),
     Status.INVALID_INPUT: "The objective overflowed at init. Start nearer the scale of the data.",
 }
+
+# Under vmap, small problems go in batches of about this many numbers, which stay in the cache.
+_BATCH_ELEMENTS = 2**18
+
+
+class _Known(NamedTuple):
+    found: Outcome
+    folds: Folds | None
+    init: Any
 
 
 @pytree("jaxreg")
@@ -142,14 +153,37 @@ def _tune(
 ) -> tuple[Any, Array, Array, Array]:
     valid = checks.all_hold(_requirements(recipe(init), init, data, folds, limits))
     init, limits = lax.stop_gradient((init, limits))
-    objective = _objective(*lax.stop_gradient((recipe, data)), folds, init, fast=True)
-    kinked = type(recipe.varies().prior) in terms.L1_PRIORS
-    found = minimise(objective, jnp.log(ravel_pytree(init)[0]), limits, kinked=kinked)
+    found = _search(*lax.stop_gradient((recipe, data)), folds, init, limits)
     optimum = implicit.with_derivative(
-        _optimum, (_exp(found.point, init), found.shown), (recipe, data), (found, folds, init)
+        _optimum, (_exp(found.point, init), found.shown), (recipe, data), _Known(found, folds, init)
     )
     status = jnp.where(valid, found.status, jnp.int32(Status.INVALID_INPUT))
     return *checks.poison(optimum, status != int(Status.INVALID_INPUT)), status, found.steps
+
+
+def _search(recipe: Recipe, data: Data, folds: Folds | None, init: Any, limits: Limits) -> Outcome:
+    """Choose the criterion and the optimiser."""
+    first, varies = recipe(init), recipe.varies()
+    few = ravel_pytree(init)[0].size <= 2
+    if folds is None and few and data.X.size and criteria.has_two_scales(first, varies):
+        batch_size = _BATCH_ELEMENTS // data.X.size
+        search = in_turn(_search_spectrum, batch_size) if batch_size >= 32 else _search_spectrum
+        return search(recipe, data, init, limits)
+    criterion = criteria.general(first, varies, data, folds)
+    kinked = type(first.prior) in terms.L1_PRIORS
+    return minimise(_in_logarithms(criterion, recipe, init, limits), kinked=kinked)
+
+
+def _search_spectrum(recipe: Recipe, data: Data, init: Any, limits: Limits) -> Outcome:
+    criterion = criteria.spectral(recipe(init), data)
+    return newton.minimise(_in_logarithms(criterion, recipe, init, limits))
+
+
+def _in_logarithms(
+    criterion: criteria.Criterion, recipe: Recipe, init: Any, limits: Limits
+) -> Search:
+    start = jnp.log(ravel_pytree(init)[0])
+    return Search.of(lambda logs: criterion(recipe(_exp(logs, init))), start, limits)
 
 
 def _exp(logs: Array, like: Any) -> Any:
@@ -157,23 +191,16 @@ def _exp(logs: Array, like: Any) -> Any:
     return ravel_pytree(like)[1](jnp.exp(logs))
 
 
-def _objective(
-    recipe: Recipe, data: Data, folds: Folds | None, init: Any, *, fast: bool
-) -> Callable[[Array], Score]:
-    criterion = criteria.choose(recipe(init), recipe.varies(), data, folds, fast=fast)
-    return lambda logs: criterion(recipe(_exp(logs, init)))
-
-
-def _optimum(inputs: tuple[Recipe, Data], known: tuple[Outcome, Any, Any]) -> tuple[Any, Array]:
+def _optimum(inputs: tuple[Recipe, Data], known: _Known) -> tuple[Any, Array]:
     """The tuned value and its objective, as functions of the inputs."""
+    logs = track(lambda *args: _score(*args).value, known.found, inputs, known)
+    return _exp(logs, known.init), _score(logs, inputs, known).shown
 
-    def score(logs: Array, inputs: tuple[Recipe, Data], known: tuple[Outcome, Any, Any]) -> Score:
-        return _objective(*inputs, *known[1:], fast=False)(logs)
 
-    found, _, init = known
-    logs = track(lambda *args: score(*args).value, found, inputs, known)
-    # At an optimum the objective does not feel the optimum move, but its own derivative does.
-    return _exp(logs, init), score(logs, inputs, known).shown
+def _score(logs: Array, inputs: tuple[Recipe, Data], known: _Known) -> Score:
+    recipe, data = inputs
+    model = recipe(_exp(logs, known.init))
+    return criteria.general(model, recipe.varies(), data, known.folds)(model)
 
 
 def _as_init(init: Any, dtype: DTypeLike) -> Any:

@@ -16,13 +16,8 @@ from jaxreg._src.solvers.solution import Penalty
 from jaxreg._src.status import Status
 
 
-def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array, Array, Array]:
-    """Each row's residual under the ridge fit to the other rows.
-
-    Returns:
-        The residuals, which are NaN where only a fit without the row can give them; whether there
-        is such a row; and the status.
-    """
+def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array, Array]:
+    """Each row's residual under the ridge fit to the other rows, and those fits' worst status."""
     l2 = jnp.zeros((), rows.y.dtype) if penalty.l2 is None else penalty.l2
     design = squares.reduce(rows, penalty.loc, intercept).design
     found = one_lane(_sweep, design, lax.stop_gradient(l2))
@@ -31,17 +26,17 @@ def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array,
     )
     status = jnp.where(found.deficient, jnp.int32(Status.RANK_DEFICIENT), jnp.int32(Status.OK))
     status = jnp.where(design.finite, status, jnp.int32(Status.INVALID_INPUT))
-    return residuals, found.unresolved, status
+    return residuals, status
 
 
-def _is_wide(design: Design, matrix_prior: bool) -> bool:
+def _is_wide(X: Array, intercept: bool, matrix_prior: bool) -> bool:
     """Whether the columns are enough to fit every row exactly."""
-    n, p = design.shape
-    return p + design.intercept >= n and not matrix_prior
+    n, p = X.shape
+    return p + intercept >= n and not matrix_prior
 
 
 def _solve(design: Design, l2: Array, *, many: bool) -> Residuals:
-    if _is_wide(design, l2.ndim == 3):
+    if _is_wide(design.rows.X, design.intercept, l2.ndim == 3):
         return by_shape(partial(wide.solve, design), l2, design.shape[1])
     solve = partial(tall.solve, design, gram_moments(design), many=many)
     return by_shape(solve, l2, design.shape[1])
@@ -57,5 +52,5 @@ def _formula(intercept: bool, inputs: tuple[Rows, Penalty], _: None) -> Array:
     shift = make_design(lax.stop_gradient(Rows(X, y, weights)), intercept).x_units.shift
     X, y = select(weights > 0, (X - shift, y), (0, 0))
     rows = Rows(X, y if loc is None else y - X @ (loc + jnp.zeros_like(shift)), weights)
-    design = make_design(lax.stop_gradient(rows), intercept)
-    return (wide if _is_wide(design, l2.ndim == 2) else tall).formula(rows, l2, design)  # type: ignore[no-any-return]
+    formula = wide.formula if _is_wide(X, intercept, l2.ndim == 2) else tall.formula
+    return formula(rows, l2, intercept)

@@ -1,86 +1,92 @@
-"""Leave-one-out through the p × p Gram matrix: the residual `rᵢ / (1 − hᵢ)`, with leverage `h`."""
+"""Leave-one-out through the p × p Gram matrix: the residual `rᵢ / (1 − hᵢ)`, with leverage `h`.
+
+A lane that the Gram matrix does not resolve is done again from the rows. So is a row that alone
+decides some coefficient, since its closed form is 0/0; the leverages sum to at most p + 1, so such
+rows are few.
+"""
 
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, shard_count
-from jaxreg._src.linalg.design import Design, Moments, gram_moments
+from jaxreg._src.linalg.design import Design, Moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
-from jaxreg._src.linalg.factor import factorise
+from jaxreg._src.linalg.factor import Factor, factorise
 from jaxreg._src.linalg.floats import epsilon
-from jaxreg._src.linalg.lanes import lane_max, redo, select
+from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
 from jaxreg._src.solvers.direct import standard_precision
-from jaxreg._src.solvers.leave_one_out.accuracy import (
-    Residuals,
-    decomposition_tolerance,
-    row_tolerance,
-)
+from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, tolerance
+from jaxreg._src.solvers.leave_one_out.smoother import Smoother, compress
 
-_BLOCK_ROWS = 1000
-# The ranks tried for a sweep's filters. Each is another matrix product to compile.
-_RANKS = (16, 40)
+_BLOCK_ROWS = 500
 
-Fitted = Callable[[Array], Array]
+
+class _Parts(NamedTuple):
+    """The closed form, undivided: dividing last spares an array for every target and lane."""
+
+    fitted: Array  # (k, n), less the mean of y
+    slack: Array  # (k, n): 1 − h
+    unresolved: Array  # (k, n): the rows to be refitted
+
+
+class _Mending(NamedTuple):
+    parts: _Parts
+    doubtful: Array  # (k,): the lanes to be done again
+    deficient: Array
+
+    def waits(self) -> Array:
+        """Whether anything is left to mend."""
+        return self.doubtful.any() | self.parts.unresolved.any()
 
 
 def solve(
     design: Design, moments: Moments, shape: Array, strengths: Array, *, many: bool
 ) -> Residuals:
-    """The residuals for each precision `strength · shape`; `many` if targets are batched."""
+    """The residuals for each precision `strength · shape`; `many` if the data are batched."""
     gram, precision = moments.gram, standard_precision(design, shape)
     assert gram is not None
     spectrum = _decompose(gram, precision, strengths)
-    error = _error(gram, precision, strengths, spectrum)
-    fitted = (_compressed if many else _fitted)(spectrum, moments)
-    fast = _residuals(design, spectrum, fitted, error)
-
-    def from_rows(index: Array, _: Residuals) -> Residuals:
-        own = strengths[index] * precision
-        factor = factorise(design, gram, own)
-        root = factor.root
-        product, cross = design.sum(lambda X, y: ((U := X @ root).T @ U, y @ U))
-        whitener = _whitener(product, root, own)
-        error = epsilon(gram) * jnp.sqrt(factor.inflation)
-        lane = Spectrum(root @ whitener, jnp.ones_like(cross)[None])
-        found = _residuals(design, lane, lambda U: (U @ (cross @ whitener))[None], error[None])
-        return Residuals(found.values[0], found.unresolved[0], factor.nullity > 0)
-
+    smoother = compress(spectrum, gram)
+    error = _error(gram, precision, strengths, spectrum) + smoother.error
     live = jnp.isfinite(strengths) & jnp.isfinite(moments.norms).all()
-    found = redo(live & ~(error < decomposition_tolerance(gram)), from_rows, fast)
-    return found._replace(unresolved=found.unresolved & live)
+    projection = moments.cross @ spectrum.basis * design.y_units.unit
+    on_rows = partial(_closed_form, design, smoother, projection, jnp.where(live, error, jnp.nan))
+    # XLA is slow to assemble a batch from blocks, and here the batch outweighs a copy of X.
+    parts = on_rows(design.rows) if many and smoother.ranks else _by_blocks(on_rows, design.rows)
 
-
-def formula(rows: Rows, l2: Array, design: Design) -> Array:
-    """The residuals of finite `rows`, differentiably. `design` holds them as constants."""
-    assert rows.weights is not None
-    weights, total = rows.weights, rows.weights.sum()
-    precision = standard_precision(design, l2 if l2.ndim else l2 * jnp.ones_like(rows.X[0]))
-    gram = gram_moments(design).gram
-    assert gram is not None
-    # In these coordinates the Hessian is near the identity, however ill-conditioned X is.
-    root = factorise(design, gram, lax.stop_gradient(precision)).root
-    U, y = design.x_units.standardise(rows.X) @ root, design.y_units.standardise(rows.y)
-    if design.intercept:
-        U, y = U - weights @ U / total, y - weights @ y / total
-    U = U @ _whitener((U.T * weights) @ U, root, precision)
-    slack = 1 - weights * (jnp.square(U).sum(axis=1) + design.intercept / total)
-    residuals = y - U @ ((weights * y) @ U)
-    return residuals / jnp.maximum(slack, epsilon(slack)) * design.y_units.unit
-
-
-def _whitener(product: Array, root: Array, precision: Array) -> Array:
-    """What finishes whitening the Hessian, after `root` has made `XᵀX` into `product`."""
-    hessian = product + symmetric.times(root.T, precision) @ root
-    # The root is zero along the directions that the rows do not determine.
-    return symmetric.inverse_factor(
-        hessian + 16 * epsilon(root) * jnp.eye(len(root), dtype=root.dtype)
+    start = _Mending(parts, live & ~(error < 2 * tolerance(gram)), jnp.zeros_like(live))
+    mend = partial(_mend, design, shape, strengths)
+    # The `cond` keeps XLA from hoisting the loop's set-up into the common path.
+    (fitted, slack, _), _, deficient = lax.cond(
+        lane_max(start.waits()), lambda: lax.while_loop(_Mending.waits, mend, start), lambda: start
     )
+    y = (design.rows.y - design.y_units.shift) - design.y_units.low
+    return Residuals((y - fitted) / slack, deficient)
+
+
+def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
+    """The residuals of finite, weighted `rows`, differentiably."""
+    assert rows.weights is not None
+    weights, l2 = rows.weights, l2 if l2.ndim else l2 * jnp.ones_like(rows.X[0])
+    residuals, slack = _differentiable(rows, l2, intercept)
+    unresolved = slack < epsilon(slack) ** 0.5
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def mend(row: Array) -> Array:
+        without = rows._replace(weights=weights.at[row].set(0))
+        return when(
+            unresolved[row], lambda: _differentiable(without, l2, intercept)[0][row], residuals[row]
+        )
+
+    return when(unresolved.any(), lambda: lax.map(mend, jnp.arange(len(weights))), residuals)
 
 
 def _decompose(gram: Array, precision: Array, strengths: Array) -> Spectrum:
@@ -99,71 +105,86 @@ def _error(gram: Array, precision: Array, strengths: Array, spectrum: Spectrum) 
     return (jnp.abs(missed) + epsilon(gram) * (1 + jnp.abs(size * image))).max(axis=1)
 
 
-def _fitted(spectrum: Spectrum, moments: Moments) -> Fitted:
-    """Each lane's fitted values `(k, rows)`, as a function of rows in the spectrum's basis."""
-    coef = spectrum.filters * (moments.cross @ spectrum.basis)
-    return lambda U: coef @ U.T
+def _closed_form(
+    design: Design, smoother: Smoother, projection: Array, error: Array, rows: Rows
+) -> _Parts:
+    """The parts for some rows. `error` is that of each lane's leverages."""
+    fitted, leverage = smoother.apply(design.x_units.standardise(rows.X), projection)
+    leverage += design.intercept / design.total
+    slack = 1 - (leverage if rows.weights is None else rows.weights * leverage)
+    # A residual keeps at least six digits in float64, and three in float32.
+    least = jnp.minimum(error / epsilon(error) ** 0.4, 0.1)[:, None]
+    return _Parts(fitted, slack, slack < least)
 
 
-def _compressed(spectrum: Spectrum, moments: Moments) -> Fitted:
-    """As `_fitted`, where a product for each lane and target would be nearly all of the work.
+def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Mending:
+    """Do one lane again or, if none is waiting, refit one row. Both are fits from the rows."""
+    old, refit = state.parts, ~state.doubtful.any()
+    lane = jnp.argmax(jnp.where(refit, old.unresolved.any(axis=1), state.doubtful))
+    left_out = refit & (jnp.arange(whole.shape[0]) == jnp.argmax(old.unresolved[lane]))
+    weights = 1 if whole.rows.weights is None else whole.rows.weights
+    rows = whole.rows._replace(weights=jnp.where(left_out, 0, weights).astype(shape.dtype))
+    design, precision, factor = _factorise(rows, strengths[lane] * shape, whole.intercept)
 
-    The filters are smooth in the penalty, so a few combinations of the lanes give all of them.
-    """
-    basis, filters = spectrum
-    ranks = [rank for rank in _RANKS if 2 * rank <= min(len(filters), len(basis) // 4)]
-    if not ranks or moments.gram is None:
-        return _fitted(spectrum, moments)
-    filters = jnp.where(jnp.isfinite(filters), filters, 0)
-    shrinkage = filters * jnp.sum(basis * (moments.gram @ basis), axis=0)
-    mixture, singular, _ = jnp.linalg.svd(shrinkage, full_matrices=False)
-    too_few = ~(singular[jnp.array(ranks)] < decomposition_tolerance(basis))
-    choice, projection = lane_max(too_few.sum(dtype=jnp.int32)), moments.cross @ basis
+    product, cross = design.sum(lambda X, y: ((U := X @ factor.root).T @ U, y @ U))
+    whitener = _whitener(product, factor.root, precision)
+    smoother = Smoother(Spectrum(factor.root @ whitener, jnp.ones_like(cross)[None]))
+    error = epsilon(cross) * (1 + jnp.sqrt(factor.inflation))[None]
+    projection = cross @ whitener * design.y_units.unit
+    new = _by_blocks(partial(_closed_form, design, smoother, projection, error), rows)
+    level = (design.y_units.shift - whole.y_units.shift) + (design.y_units.low - whole.y_units.low)
 
-    def at_rank(rank: int, U: Array) -> Array:
-        return mixture[:, :rank] @ ((mixture[:, :rank].T @ filters * projection) @ U.T)
+    def merge(lanes: Array, own: Array) -> Array:
+        return lanes.at[lane].set(jnp.where(refit & ~left_out, lanes[lane], own[0]))
 
-    branches = [*(partial(at_rank, rank) for rank in ranks), _fitted(spectrum, moments)]
-    return lambda U: lax.switch(choice, branches, U)
-
-
-def _residuals(design: Design, spectrum: Spectrum, fitted: Fitted, error: Array) -> Residuals:
-    """One pass over the rows. `error` is that of each lane's leverages."""
-    # A row that nearly fits itself has 0/0 for a residual. Leverages sum to at most p + 1.
-    least_slack = jnp.minimum(error / row_tolerance(error), 0.1)[:, None]
-
-    def of_block(rows: Rows) -> tuple[Array, Array]:
-        X, y = design.x_units.standardise(rows.X), design.y_units.standardise(rows.y)
-        weights = 1 if rows.weights is None else rows.weights
-        if rows.weights is not None:
-            X, y = select(rows.weights != 0, (X, y), (0, 0))
-        U = X @ spectrum.basis
-        leverage = spectrum.filters @ jnp.square(U).T + design.intercept / design.total
-        slack = 1 - weights * leverage
-        resolved = slack > least_slack
-        stretch = jnp.where(resolved, design.y_units.unit / slack, jnp.nan)
-        return (y - fitted(U)) * stretch, ~resolved.all(axis=1)
-
-    values, unresolved = _by_blocks(of_block, design.rows, len(error))
-    return Residuals(values, unresolved, jnp.zeros_like(unresolved))
+    return _Mending(
+        jax.tree.map(merge, old, new._replace(fitted=new.fitted + level)),
+        state.doubtful.at[lane].set(False),
+        state.deficient.at[lane].max(factor.nullity > 0),
+    )
 
 
-def _by_blocks(
-    fn: Callable[[Rows], tuple[Array, Array]], rows: Rows, lanes: int
-) -> tuple[Array, Array]:
-    """`fn(rows)`, which is values `(lanes, n)` and a flag for each lane, without copying X."""
+def _differentiable(rows: Rows, l2: Array, intercept: bool) -> tuple[Array, Array]:
+    """The closed form and its `1 − h`, in coordinates where the Hessian is near the identity."""
+    assert rows.weights is not None
+    weights, total = rows.weights, rows.weights.sum()
+    design, _, factor = _factorise(*lax.stop_gradient((rows, l2)), intercept)
+    U, y = design.x_units.standardise(rows.X) @ factor.root, design.y_units.standardise(rows.y)
+    if intercept:
+        U, y = U - weights @ U / total, y - weights @ y / total
+    U = U @ _whitener((U.T * weights) @ U, factor.root, standard_precision(design, l2))
+    slack = 1 - weights * (jnp.square(U).sum(axis=1) + intercept / total)
+    residuals = (y - U @ ((weights * y) @ U)) * design.y_units.unit
+    return residuals / jnp.maximum(slack, epsilon(slack)), slack
+
+
+def _factorise(rows: Rows, l2: Array, intercept: bool) -> tuple[Design, Array, Factor]:
+    design = make_design(rows, intercept)
+    precision = standard_precision(design, l2)
+    return design, precision, factorise(design, design.sum(lambda X, _: X.T @ X), precision)
+
+
+def _whitener(product: Array, root: Array, precision: Array) -> Array:
+    """What finishes whitening the Hessian, after `root` has made `XᵀX` into `product`."""
+    hessian = product + symmetric.times(root.T, precision) @ root
+    # The root is zero along the directions that the rows do not determine.
+    damping = 16 * epsilon(root) * jnp.eye(len(root), dtype=root.dtype)
+    return symmetric.inverse_factor(hessian + damping)
+
+
+def _by_blocks(fn: Callable[[Rows], _Parts], rows: Rows) -> _Parts:
+    """`fn(rows)`, without copying X."""
     n = len(rows.y)
     if n <= _BLOCK_ROWS or shard_count(rows.X) > 1:
         return fn(rows)
     count = math.ceil(n / _BLOCK_ROWS)
     size = math.ceil(n / count)
 
-    def fill(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def fill(index: Array, results: _Parts) -> _Parts:
         start = jnp.minimum(index * size, n - size)
-        part = (a if a is None else lax.dynamic_slice_in_dim(a, start, size) for a in rows)
-        values, flags = fn(Rows(*part))  # type: ignore[arg-type]
-        return lax.dynamic_update_slice_in_dim(state[0], values, start, 1), state[1] | flags
+        own = fn(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows))
+        place = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=1)
+        return jax.tree.map(place, results, own)  # type: ignore[no-any-return]
 
-    blank = jnp.zeros((lanes, n), rows.y.dtype), jnp.zeros(lanes, bool)
-    filled: tuple[Array, Array] = lax.fori_loop(0, count, fill, blank)
-    return filled
+    blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(fn, rows))
+    return lax.fori_loop(0, count, fill, blank)  # type: ignore[no-any-return]

@@ -7,21 +7,18 @@ with λ cancelled. The intercept and any free columns are projected out of `M`.
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design
+from jaxreg._src.linalg.design import Design, make_design
+from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers import dual
-from jaxreg._src.solvers.leave_one_out.accuracy import (
-    Residuals,
-    decomposition_tolerance,
-    row_tolerance,
-)
+from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, tolerance
 
 
 class _Kernel(NamedTuple):
@@ -29,7 +26,6 @@ class _Kernel(NamedTuple):
 
     vectors: Array
     values: Array
-    free: dual.Thin  # the free columns
 
     def filters(self, strengths: Array) -> Array:
         """`1 / (values + λ)` for each strength, kept finite."""
@@ -40,53 +36,59 @@ class _Kernel(NamedTuple):
 def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
     """The residuals for each precision `strength · shape`, with `shape` `(p,)`."""
     problem = dual.scale_by_prior(design, shape, strengths)
-    kernel, weights = _decompose(design, problem), _weights(design)
-    filters, squares = kernel.filters(problem.strengths), jnp.square(kernel.vectors).T
-    coef, diagonal = filters * (problem.y @ kernel.vectors), filters @ squares
-    weighted = coef @ kernel.vectors.T / diagonal
+    matrix = row_products(design, problem.scale)
+    kernel, trusted = _from_kernel(design, matrix, problem.strengths)
 
-    # To first order, how far rounding Z and y can move each residual.
-    size, largest = jnp.linalg.norm(problem.y), kernel.values.max()
-    signal = jnp.sqrt(largest * kernel.values)
-    on_y = jnp.sqrt(jnp.square(filters / diagonal.max(axis=1)[:, None]) @ squares)
-    on_Z = jnp.sqrt(jnp.square(filters / diagonal.max(axis=1)[:, None] * signal) @ squares)
-    error = on_y * (size + _norms(coef * signal)) + on_Z * _norms(coef)
-    error *= epsilon(size) * diagonal.max(axis=1)[:, None] / diagonal
-    resolved = error <= row_tolerance(size) * size * jnp.sqrt(weights / weights.max())
+    def from_rows() -> Residuals:
+        # Scaled again here, so that the common path never stores Z.
+        own = dual.scale_by_prior(lax.optimization_barrier(design), shape, strengths)
+        free = dual.thin_svd(own.X * own.free_scale)
+        kernel = _from_rows(design, own, free)
+        coef, values = _residuals(kernel, matrix, own)
+        alone = _decide_alone(design, free)
+        values = jnp.where(alone, _of_lone_rows(own, free, coef), values)
+        dependent = jnp.count_nonzero(free.values) < jnp.count_nonzero(own.free_scale)
+        return Residuals(values, (strengths == 0) | dependent | alone.any())
 
-    values = jnp.where(resolved, weighted * inverse_root(weights) * design.y_units.unit, jnp.nan)
-    live = jnp.isfinite(strengths) & design.finite
-    dependent = jnp.count_nonzero(kernel.free.values) < jnp.count_nonzero(problem.free_scale)
-    return Residuals(
-        jnp.where(weights > 0, values, 0),
-        live & ~jnp.all(resolved | (weights == 0), axis=1),
-        (strengths == 0) | dependent,
-    )
+    fast = Residuals(_residuals(kernel, matrix, problem)[1], strengths == 0)
+    doubtful = (~trusted | problem.free_scale.any()) & jnp.isfinite(matrix).all()
+    values, deficient = when(doubtful, from_rows, fast)
+    return Residuals(values * inverse_root(_weights(design)) * design.y_units.unit, deficient)
 
 
-def formula(rows: Rows, l2: Array, design: Design) -> Array:
-    """The residuals of finite `rows`, differentiably. `design` holds them as constants."""
+def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
+    """The residuals of finite, weighted `rows`, differentiably."""
     assert rows.weights is not None
-    strength = l2 if l2.ndim == 0 else lax.stop_gradient(l2.max())
-    shape = jnp.where(strength > 0, l2 / jnp.where(strength > 0, strength, 1), 1)
-    shape = jnp.ones_like(rows.X[0]) * (shape if l2.ndim else 1)
-    present = rows.weights > 0
+    design, present = make_design(lax.stop_gradient(rows), intercept), rows.weights > 0
     weights = jnp.where(present, rows.weights, 1)  # A root has no derivative at zero.
     moving = dataclasses.replace(design, rows=rows._replace(weights=weights))
-    problem = dual.scale_by_prior(moving, shape, strength[None])
+    problem = dual.scale_by_prior(moving, *_as_shape_and_strength(l2, design.shape[1]))
     problem = problem._replace(X=problem.X * present[:, None], y=problem.y * present)
-    kernel = _decompose(design, lax.stop_gradient(problem))
+    fixed: dual.Scaled = lax.stop_gradient(problem)
+    free = dual.thin_svd(fixed.X * fixed.free_scale)
+    kernel = _from_rows(design, fixed, free)
 
     # In this basis the kernel is near the identity, however ill-conditioned X is.
-    basis = kernel.vectors * jnp.sqrt(kernel.filters(lax.stop_gradient(problem.strengths)))
-    basis = _off_free_columns(basis, design, kernel.free, problem.X, jnp.sqrt(weights) * present)
+    basis = kernel.vectors * jnp.sqrt(kernel.filters(fixed.strengths))
+    basis = _off_free_columns(basis, design, free, problem, jnp.sqrt(weights) * present)
     image, identity = basis.T @ problem.Z, jnp.eye(len(basis), dtype=basis.dtype)
+    image -= jnp.where(kernel.values[:, None] == 0, lax.stop_gradient(image), 0)  # Rounding.
     matrix = image @ image.T + problem.strengths[0] * (basis.T @ basis)
-    emptied = (1 + 16 * epsilon(basis)) * identity - kernel.vectors.T @ kernel.vectors
-    root = basis @ symmetric.inverse_factor(matrix + emptied)
-    diagonal = jnp.square(root).sum(axis=1)
-    weighted = root @ (problem.y @ root) / jnp.where(diagonal > 0, diagonal, 1)
-    return weighted / jnp.sqrt(weights) * design.y_units.unit
+    # It is the identity but for rounding, and for the directions that were projected out.
+    root = basis @ symmetric.inverse_factor(identity + (matrix - lax.stop_gradient(matrix)))
+    coef, diagonal = root @ (problem.y @ root), jnp.square(root).sum(axis=1)
+
+    alone = _decide_alone(design, free)
+    values = coef / jnp.where(present & ~alone, diagonal, 1)
+    values = jnp.where(alone, _of_lone_rows(problem, free, coef[None])[0], values)
+    return values / jnp.sqrt(weights) * design.y_units.unit
+
+
+def _as_shape_and_strength(l2: Array, p: int) -> tuple[Array, Array]:
+    if l2.ndim == 0:
+        return jnp.ones(p, l2.dtype), l2[None]
+    largest = lax.stop_gradient(l2.max())
+    return jnp.where(largest > 0, l2 / jnp.where(largest > 0, largest, 1), 1), largest[None]
 
 
 def _weights(design: Design) -> Array:
@@ -98,41 +100,72 @@ def _level(design: Design) -> Array:
     return jnp.sqrt(_weights(design) / design.total) * design.intercept
 
 
-def _norms(rows: Array) -> Array:
-    return jnp.linalg.norm(rows, axis=1, keepdims=True)
+def _projector(design: Design, free: dual.Thin | None = None) -> Array:
+    """Onto what no penalty restrains: the intercept, the absent rows and the free columns."""
+    projector = jnp.outer(_level(design), _level(design)) + jnp.diag(_weights(design) == 0)
+    return projector if free is None else projector + free.left @ free.left.T
 
 
-def _decompose(design: Design, problem: dual.Scaled) -> _Kernel:
-    """From the kernel where it resolves every lane, and otherwise by the SVD of the rows."""
+def _from_kernel(design: Design, matrix: Array, strengths: Array) -> tuple[_Kernel, Array]:
+    """The decomposition, and whether it resolves every lane."""
+    filled = matrix + jnp.diagonal(matrix).mean() * _projector(design)
+    vectors, values = lax.linalg.eigh(filled, symmetrize_input=False)
+    values = jnp.maximum(values, 0)
+    error = epsilon(values) * values[-1] / (values[0] + strengths)
     level, absent = _level(design), _weights(design) == 0
-    vectors, values = lax.linalg.eigh(dual.kernel(design, problem.Z), symmetrize_input=False)
     vectors = jnp.where(absent[:, None], 0, vectors - jnp.outer(level, level @ vectors))
-    shapes = jax.eval_shape(dual.thin_svd, problem.X)
-    no_free = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    return _Kernel(vectors, values), ~jnp.any(error > tolerance(values))
 
-    def from_rows() -> _Kernel:
-        is_free = problem.free_scale > 0
-        free = when(is_free.any(), lambda: dual.thin_svd(problem.X * is_free), no_free)
-        projector = free.left @ free.left.T + jnp.outer(level, level) + jnp.diag(absent)
-        Z = problem.Z - projector @ problem.Z
-        size = jnp.sqrt(jnp.square(problem.Z).sum(axis=1).mean())
-        triangle = jnp.linalg.qr(jnp.vstack([Z.T, size * projector]), mode="r")
-        left, singular, _ = jnp.linalg.svd(triangle.T)
-        return _Kernel(left - projector @ left, jnp.square(singular), free)
 
-    error = epsilon(values) * values[-1] / (jnp.maximum(values[0], 0) + problem.strengths)
-    doubtful = jnp.any(error > decomposition_tolerance(values)) | problem.free_scale.any()
-    fast = _Kernel(vectors, jnp.maximum(values, 0), no_free)
-    return when(doubtful & jnp.isfinite(values).all(), from_rows, fast)
+def _from_rows(design: Design, problem: dual.Scaled, free: dual.Thin) -> _Kernel:
+    """The decomposition by an SVD, with the free directions projected out of Z."""
+    projector = _projector(design, free)
+    Z = problem.Z - projector @ problem.Z
+    size = jnp.sqrt(jnp.square(problem.Z).sum(axis=1).mean())
+    triangle = jnp.linalg.qr(jnp.vstack([Z.T, size * projector]), mode="r")
+    left, singular, _ = jnp.linalg.svd(triangle.T)
+    left, kept = left - projector @ left, singular > rank_cutoff(singular) * singular[0]
+    # Repeated rows leave a null space, which 1/λ magnifies. Rounding leaks the other rows into it.
+    squares = jnp.square(left)
+    leak = squares @ jnp.where(kept, jnp.square(16 * epsilon(Z) * singular[0] / singular), 0)
+    outside = squares @ (1 - kept).astype(Z.dtype) <= leak
+    left = jnp.where(outside[:, None] & ~kept, 0, left)
+    return _Kernel(left, jnp.square(singular * kept))
+
+
+def _residuals(kernel: _Kernel, matrix: Array, problem: dual.Scaled) -> tuple[Array, Array]:
+    """`My`, and the residuals times the root of their weights, both `(k, n)`."""
+    filters = kernel.filters(problem.strengths)
+    coef = (filters * (problem.y @ kernel.vectors)) @ kernel.vectors.T
+    diagonal = filters @ jnp.square(kernel.vectors).T
+    # Rounding in the vectors would swamp a row of tiny weight, but its `1 − h` is nearly one.
+    slack = problem.strengths[:, None] * diagonal
+    light = (jnp.diagonal(matrix) < tolerance(matrix) * jnp.diagonal(matrix).max()) & (slack > 0.5)
+    light &= ~problem.free_scale.any()
+    return coef, jnp.where(light, (problem.y - coef @ matrix) / slack, coef / diagonal)
+
+
+def _decide_alone(design: Design, free: dual.Thin) -> Array:
+    """The rows that the free columns fit exactly, whatever their targets."""
+    leverage = jnp.diagonal(_projector(design, free))
+    return (_weights(design) > 0) & (leverage > 1 - 64 * epsilon(leverage))
+
+
+def _of_lone_rows(problem: dual.Scaled, free: dual.Thin, coef: Array) -> Array:
+    """Without such a row its direction is undetermined, and the least norm sets it to zero."""
+    directions = free.left * free.reciprocals
+    free_coef = (problem.y - (coef @ problem.Z) @ problem.Z.T) @ directions
+    lengths = jnp.square(directions).sum(axis=1)
+    return free_coef @ directions.T / jnp.where(lengths > 0, lengths, 1)
 
 
 def _off_free_columns(
-    basis: Array, design: Design, free: dual.Thin, X: Array, root_weights: Array
+    basis: Array, design: Design, free: dual.Thin, problem: dual.Scaled, root_weights: Array
 ) -> Array:
     """Keep the basis orthogonal to the intercept and the free columns as X and the weights move."""
-    level = _level(design)
-    projector = free.left @ free.left.T + jnp.outer(level, level)
-    moved = X @ (free.right.T * free.reciprocals) @ free.left.T
-    moved += jnp.outer(root_weights, level) / jnp.sqrt(design.total)
+    projector, weights = _projector(design, free), _weights(design)
+    columns = problem.X * lax.stop_gradient(problem.free_scale)
+    moved = columns @ (free.right.T * free.reciprocals) @ free.left.T + jnp.diag(weights == 0)
+    moved += jnp.outer(root_weights, _level(design)) / jnp.sqrt(design.total)
     overlap = moved.T @ projector + jnp.eye(len(basis), dtype=basis.dtype) - projector
     return basis - projector @ jnp.linalg.solve(overlap, moved.T @ basis)

@@ -36,15 +36,26 @@ def begin(unseen: Visit) -> Bracket:
     return Bracket(unseen, zero, zero + 1, no, no, no, zero, jnp.array(False))
 
 
-def advance(state: Bracket, visit: Visit, steps: Array, tol: Array) -> Bracket:
+def advance(state: Bracket, visit: Visit, steps: Array, tol: Array, *, kinked: bool) -> Bracket:
     """Take in the visit to `last.point + move`, and choose the next move."""
     retreat = state._replace(move=state.move / 2, stride=state.stride / 2)
     state = select(jnp.isfinite(visit.value), _follow_signs(state, visit, tol), retreat)
-    # An L1 prior that zeroes every coefficient leaves no gradient: look ever further both ways.
-    blind = ~state.last.gradient.any() & ~state.curvature.any()
-    zigzag = jnp.where(steps % 2 == 0, -steps, steps).astype(state.move.dtype)
-    move = jnp.where(blind, zigzag, state.move)
-    return state._replace(move=move, done=(state.done & ~blind) | (steps >= _MAX_STEPS))
+    state = _explore(state, steps) if kinked else state
+    return state._replace(done=state.done | (steps >= _MAX_STEPS))
+
+
+def _explore(state: Bracket, steps: Array) -> Bracket:
+    """Move the coordinates that have never had a gradient, as an L1 prior's zeros have none.
+
+    They go with the others while those agree. If there are no others, they look ever further
+    both ways.
+    """
+    blind = (state.last.gradient == 0) & (state.curvature == 0)
+    low, high = state.move.min(), state.move.max()
+    along = jnp.where(low * high < 0, 0, jnp.where(low < 0, low, high))
+    zigzag = jnp.where(steps % 2 == 0, -steps, steps).astype(along.dtype)
+    move = jnp.where(blind, jnp.where(blind.all(), zigzag, along), state.move)
+    return state._replace(move=move, done=~move.any())
 
 
 def _follow_signs(state: Bracket, visit: Visit, tol: Array) -> Bracket:

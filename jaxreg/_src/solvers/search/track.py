@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.solvers import implicit
-from jaxreg._src.solvers.search.solve import Outcome, default_tol
+from jaxreg._src.solvers.search.visit import Outcome, default_tol
 
 
 def track(
