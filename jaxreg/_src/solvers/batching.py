@@ -16,6 +16,7 @@ from jax.custom_batching import custom_vmap
 
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import select
+from jaxreg._src.precision import highest_precision
 
 T = TypeVar("T")
 Solver = Callable[[Any, Any], T]
@@ -29,7 +30,9 @@ def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> So
     """
     swept = custom_vmap(solve)
 
+    # The rule traces the solver again, after the verb has left its choice of precision.
     @swept.def_vmap
+    @highest_precision
     def rule(size: int, batched: list[Any], data: Any, lanes: Any) -> tuple[T, Any]:
         data_batched, lanes_batched = batched
 
@@ -106,6 +109,7 @@ def in_turn(fn: Callable[..., T], batch_size: int | None = None) -> Callable[...
     looped = custom_vmap(fn)
 
     @looped.def_vmap
+    @highest_precision
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
         leaves, tree = jax.tree.flatten(args)
         flags = jax.tree.leaves(batched)
