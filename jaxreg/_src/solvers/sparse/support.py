@@ -20,7 +20,7 @@ def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector
     """
     n, p = design.shape
     largest = p if moments.gram is not None else min(p, max(2 * n, 256))
-    sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 64})
+    sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
     scale = support * inverse_root(moments.norms + l2)
     ids = jnp.argsort(~support, stable=True)[:largest]
     gathered = [partial(_gathered, design, moments, size) for size in sizes]
