@@ -80,12 +80,12 @@ def test_an_interpolating_fit_equals_eight_refits_in_mpmath():
     assert result.ok.all()
 
 
-@pytest.mark.parametrize("l2", [1e-14, 1e-8])
+@pytest.mark.parametrize("l2", [1e-20, 1e-8])
 def test_repeated_rows_of_wide_data_equal_refits(l2):
     X, y, _ = problem(*WIDE)
     X[1] = X[0]
     result = sweep(X, y, [l2, 1.0, 10.0])
-    assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, l2), 1e-6)
+    assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, l2), 1e-10)
 
 
 def test_a_row_with_a_column_to_itself_equals_its_refit():
@@ -95,6 +95,23 @@ def test_a_row_with_a_column_to_itself_equals_its_refit():
     for predictions, l2 in zip(result.predictions, [0.0, 1e-14, 1.0], strict=True):
         assert_allclose(predictions, refit_each_row(X, y, weights, l2), 1e-8)
     assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.OK, Status.OK])
+
+
+def test_a_free_column_that_one_wide_row_has_to_itself_takes_the_least_norm():
+    X, y, weights = problem(*WIDE)
+    X[:, 0] = 3 * (np.arange(len(y)) == 6)
+    l2 = np.where(np.arange(WIDE[1]) < 2, 0, 0.5)
+    result = sweep(X, y, [l2, 2 * l2, 1.0], weights)
+    assert_allclose(result.predictions[0], refit_each_row(X, y, weights, l2), 1e-8)
+    assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.RANK_DEFICIENT, Status.OK])
+
+
+@both_shapes
+def test_a_row_of_tiny_weight_is_still_predicted(shape):
+    X, y, weights = problem(*shape)
+    weights[3] = 1e-30
+    result = sweep(X, y, [0.1, 1, 10], weights)
+    assert_allclose(result.predictions[0], refit_each_row(X, y, weights, 0.1), 1e-8)
 
 
 @both_shapes

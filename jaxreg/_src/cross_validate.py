@@ -187,8 +187,8 @@ def _row_losses(loss: Callable[[Array, Array], ArrayLike], held: HeldOut) -> Arr
     losses = _by_rows(lambda eta: jnp.asarray(loss(eta, held.y)), held.eta)
     if losses.shape != held.eta.shape:
         raise ValueError(
-            f"loss(eta, y) has shape {losses.shape[held.eta.ndim - 1 :]}, but must be {held.y.shape}. Return one "
-            "value for each row, without averaging."
+            f"loss(eta, y) has shape {losses.shape[held.eta.ndim - 1 :]}, but must be "
+            f"{held.y.shape}. Return one value for each row, without averaging."
         )
     return losses
 

@@ -30,7 +30,7 @@ FoldSolver = Callable[[Array], Solution]
 def predict(
     model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None = None
 ) -> tuple[Array, Array]:
-    """The predictors in the folds' layout, and the worst status. X is checked where it is fitted."""
+    """The predictors in the folds' layout, and the worst status. Only the fits check X."""
     solve = _from_rows(model, data, folds, solver)
     if solver is None and terms.is_least_squares(model) and data.X.size:
         rows, penalty = terms.as_least_squares(model, data)

@@ -14,7 +14,7 @@ _BLOCK_COLUMNS = 500
 
 
 def row_products(design: Design, scale: Array) -> Array:
-    """`ZZᵀ`, where Z is the standardised X times `scale`. Z is made a block of columns at a time."""
+    """`ZZᵀ`, where Z is the standardised X times `scale`, a block of columns at a time."""
     (X, _, weights), p = design.rows, design.shape[1]
     count = math.ceil(p / _BLOCK_COLUMNS)
     size = math.ceil(p / count)

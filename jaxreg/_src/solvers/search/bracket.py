@@ -14,7 +14,7 @@ from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.search.visit import MAX_STRIDE, Visit
 
 _NEAR = 0.5
-_MAX_STEPS = 50
+_MAX_STEPS = 60
 
 
 class Bracket(NamedTuple):
@@ -27,43 +27,52 @@ class Bracket(NamedTuple):
     probing: Array  # whether its move tests a gradient too faint to count
     fading: Array  # whether such a test found the optimum to be at zero or infinity
     curvature: Array
+    together: Array  # whether the coordinates still move as one
     done: Array
 
 
 def begin(unseen: Visit) -> Bracket:
     """The state before the first visit."""
     zero, no = jnp.zeros_like(unseen.point), jnp.zeros(unseen.point.shape, bool)
-    return Bracket(unseen, zero, zero + 1, no, no, no, zero, jnp.array(False))
+    return Bracket(unseen, zero, zero + 1, no, no, no, zero, jnp.array(True), jnp.array(False))
 
 
 def advance(state: Bracket, visit: Visit, steps: Array, tol: Array, *, kinked: bool) -> Bracket:
     """Take in the visit to `last.point + move`, and choose the next move."""
     retreat = state._replace(move=state.move / 2, stride=state.stride / 2)
-    state = select(jnp.isfinite(visit.value), _follow_signs(state, visit, tol), retreat)
-    state = _explore(state, steps) if kinked else state
+    if kinked:
+        moved = _follow_with_care(state, visit, steps, tol)
+    else:
+        moved = _follow_signs(state, visit, tol, MAX_STRIDE)
+    state = select(jnp.isfinite(visit.value), moved, retreat)
     return state._replace(done=state.done | (steps >= _MAX_STEPS))
 
 
-def _explore(state: Bracket, steps: Array) -> Bracket:
-    """Move the coordinates that have never had a gradient, as an L1 prior's zeros have none.
+def _follow_with_care(state: Bracket, visit: Visit, steps: Array, tol: Array) -> Bracket:
+    """Under an L1 prior, a coefficient that is set to zero has no gradient to bring it back.
 
-    They go with the others while those agree. If there are no others, they look ever further
-    both ways.
+    So the coordinates first move as one, looking ever further both ways while there is no
+    gradient at all, and then part with short strides.
     """
-    blind = (state.last.gradient == 0) & (state.curvature == 0)
-    low, high = state.move.min(), state.move.max()
-    along = jnp.where(low * high < 0, 0, jnp.where(low < 0, low, high))
-    zigzag = jnp.where(steps % 2 == 0, -steps, steps).astype(along.dtype)
-    move = jnp.where(blind, jnp.where(blind.all(), zigzag, along), state.move)
-    return state._replace(move=move, done=~move.any())
+    shared = visit._replace(gradient=jnp.full_like(visit.gradient, visit.gradient.sum()))
+    joint = _follow_signs(state, shared, tol, MAX_STRIDE / 2)
+    blind = ~visit.gradient.any()
+    zigzag = jnp.where(steps % 2 == 0, -steps, steps).astype(state.move.dtype)
+    escape = jnp.where(state.last.gradient.any(), -state.move / 2, zigzag)
+    lost = state._replace(last=shared._replace(gradient=state.last.gradient), move=escape)
+    joint = select(blind, lost, joint)
+
+    fresh = begin(visit)._replace(stride=jnp.full_like(state.stride, 1.2 * _NEAR))
+    apart = _follow_signs(select(state.together, fresh, state), visit, tol, 2 * _NEAR)
+    return select(state.together & ~joint.done, joint, apart._replace(together=jnp.array(False)))
 
 
-def _follow_signs(state: Bracket, visit: Visit, tol: Array) -> Bracket:
+def _follow_signs(state: Bracket, visit: Visit, tol: Array, longest: float) -> Bracket:
     old, new = state.last.gradient, visit.gradient
     moved, faint = state.move != 0, jnp.abs(new) <= tol
     flipped = jnp.where(moved, jnp.sign(old) * jnp.sign(new) < 0, state.flipped)
     growth = jnp.where(flipped, 0.5, jnp.where(state.flipped, 1, 1.5))
-    stride = jnp.where(moved, jnp.clip(growth * state.stride, _NEAR / 4, MAX_STRIDE), state.stride)
+    stride = jnp.where(moved, jnp.clip(growth * state.stride, _NEAR / 4, longest), state.stride)
     curvature = jnp.where(moved, jnp.abs((new - old) / state.move), state.curvature)
 
     # A faint gradient may be the far end of a plateau. Once the other coordinates are near their
@@ -73,4 +82,6 @@ def _follow_signs(state: Bracket, visit: Visit, tol: Array) -> Bracket:
     near = jnp.all(faint | (stride <= _NEAR))
     probing = near & faint & ~fading & (new != 0)
     move = jnp.where(jnp.where(near, probing, ~faint), -jnp.sign(new) * stride, 0)
-    return Bracket(visit, move, stride, flipped, probing, fading, curvature, ~move.any())
+    return Bracket(
+        visit, move, stride, flipped, probing, fading, curvature, state.together, ~move.any()
+    )
