@@ -134,3 +134,18 @@ def test_holes_in_arrays_are_found_even_under_a_mask(arrays):
 def test_a_sparse_matrix_is_refused_with_the_cure(arrays):
     with pytest.raises(TypeError, match=r"X is sparse.*X\.toarray\(\)"):
         Ridge().fit(sparse.csr_array(arrays[0]), arrays[1])
+
+
+def test_columns_labelled_by_numbers_are_named_and_checked(arrays):
+    frame = pd.DataFrame(arrays[0][:, :2], columns=[2019, 2020])
+    model = Ridge().fit(frame, arrays[1])
+    assert list(model.coef_names_) == ["2019", "2020"]
+    for changed in [frame[[2020, 2019]], frame.set_axis([2020, 2021], axis=1)]:
+        with pytest.raises(ValueError, match="'2020' is where '2019' was"):
+            model.predict(changed)
+
+
+def test_a_column_called_intercept_keeps_its_own_row(arrays):
+    model = Ridge().fit(pd.DataFrame({"intercept": arrays[0][:, 0]}), arrays[1])
+    expected = {"(intercept)": model.intercept_, "intercept": model.coef_[0]}
+    assert model.summary().coef.to_dict() == expected

@@ -157,3 +157,12 @@ def test_a_level_that_the_rows_cannot_support_is_refused(arrays):
 def test_a_bad_choice_of_validation_is_explained(model, options, message, arrays):
     with pytest.raises(ValueError, match=message):
         model.fit(*arrays[:2], **options)
+
+
+def test_the_choice_follows_the_units_of_y_or_they_are_refused(arrays):
+    X, y, _ = arrays
+    expected = LassoCV(rule="1se").fit(X, y).alpha_
+    for unit in [1e-100, 1e100]:
+        assert_allclose(LassoCV(rule="1se").fit(X, y * unit).alpha_, expected * unit)
+        with pytest.raises(ValueError, match="squared errors are out of range"):
+            LassoCV().fit(X, y * unit**2)

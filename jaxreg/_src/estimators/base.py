@@ -22,6 +22,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     fit_intercept: bool
     standardize: bool
+    _columns: list[str] | None
     _levels: list[frames.Levels]
     _needs_full_rank = False
 
@@ -56,7 +57,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         level = arguments.as_number("level", level, arguments.OPEN_FRACTION)
         coef = np.column_stack([self.intercept_, np.atleast_2d(self.coef_)])
         first = 0 if self._has_intercept else 1
-        names = ["intercept", *self.coef_names_][first:]
+        label = "(intercept)" if "intercept" in list(self.coef_names_) else "intercept"
+        names = [label, *self.coef_names_][first:]
         index = pd.Index(names, name="feature")
         if self._targets is not None:
             index = pd.MultiIndex.from_product([self._targets, names], names=["target", "feature"])
@@ -97,7 +99,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._levels = frames.learn_levels(table, weights > 0) if is_frame else [None] * p
         redundant = frames.references(self._levels, self._has_intercept)
         self._dropped = redundant if self._needs_full_rank else [False] * p
-        names = list(getattr(self, "feature_names_in_", (f"x{index}" for index in range(p))))
+        self._columns = [str(name) for name in table] if is_frame else None
+        names = self._columns or [f"x{index}" for index in range(p)]
         self.coef_names_ = np.array(
             frames.encoded_names(names, self._levels, self._dropped), dtype=np.object_
         )
@@ -119,8 +122,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             table = arguments.as_dense("X", X, estimator=self)
         elif table.empty:
             raise ValueError(f"X has shape {table.shape}. Pass at least one row and one column.")
-        elif not reset:
-            _check_order(list(table.columns), list(getattr(self, "feature_names_in_", ())))
+        elif not reset and self._columns is not None:
+            named = hasattr(self, "feature_names_in_")
+            frames.check_columns([str(name) for name in table], self._columns, named)
         return validate_data(self, table, reset=reset, skip_check_array=True)
 
     def _encode(self, table: Any, present: np.ndarray) -> np.ndarray:
@@ -167,15 +171,3 @@ def _target_names(y: Any, targets: np.ndarray) -> list[Any] | None:
         return None
     frame = frames.as_frame(y)
     return [f"y{index}" for index in range(targets.shape[1])] if frame is None else list(frame)
-
-
-def _check_order(given: list[Any], fitted: list[str]) -> None:
-    """Name a column that moved. scikit-learn names only those that came or went."""
-    if given != fitted and len(given) == len(fitted) and set(given) == set(fitted):
-        index = next(index for index, name in enumerate(given) if name != fitted[index])
-        raise ValueError(
-            "The feature names should match those that were passed during fit.\n"
-            "Feature names must be in the same order as they were in fit.\n"
-            f"Column {given[index]!r} is where {fitted[index]!r} was. Pass "
-            "X[list(model.feature_names_in_)]."
-        )

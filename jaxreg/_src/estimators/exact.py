@@ -39,7 +39,7 @@ def _infer(target: Target, l2: Array) -> _Inferred:
     model, jeffreys = target.ridge_model(l2), priors.InverseGamma()
     post = posterior(model, target.X, target.y, weights=target.weights, variance_prior=jeffreys)
     # A fit with no degrees of freedom is sound; only its intervals are not.
-    sound = (post.status == Status.RANK_DEFICIENT) & (post._spread.null.count == 0)
+    sound = (post.status == Status.RANK_DEFICIENT) & (post._spread.nullity == 0)
     return _Inferred(
         post.mean.coef,
         post.mean.intercept,
@@ -140,8 +140,8 @@ class LinearRegression(_Exact):
         coef, intercept, noise = first.coef, first.intercept, first.noise_scale
         if len(problem.Y) > 1:
             coef, intercept, _ = take(paths.ridge_path(problem, np.zeros(1)), np.s_[:, 0])
-            squares = np.square(problem.Y - intercept[:, None] - coef @ problem.X.T)
-            noise = np.sqrt(squares @ problem.weights / self.df_) if self.df_ else noise
+            misses = (problem.Y - intercept[:, None] - coef @ problem.X.T) * problem.weights**0.5
+            noise = np.hypot.reduce(misses, axis=1) / self.df_**0.5 if self.df_ else noise
         self.noise_scale_ = self._per_target(np.broadcast_to(noise, len(coef)))
         return coef, intercept
 

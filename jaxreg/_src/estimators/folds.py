@@ -37,8 +37,18 @@ class Validation(NamedTuple):
         mean, folds = errors @ self.shares, len(self.shares)
         if folds == 1:
             return mean, np.full_like(mean, np.nan)
-        squares = np.square((errors - mean[..., None]) * self.shares).sum(axis=-1)
-        return mean, np.sqrt(squares * folds / (folds - 1))
+        unit = np.where(mean > 0, mean, 1)  # Fourth powers of y might leave the range.
+        squares = np.square((errors - mean[..., None]) / unit[..., None] * self.shares).sum(axis=-1)
+        return mean, unit * np.sqrt(squares * folds / (folds - 1))
+
+
+def check_scorable(problem: Problem) -> None:
+    """Refuse targets whose squared errors would all be zero or infinite, and so tie."""
+    for size in np.abs(problem.Y[:, problem.weights > 0]).max(axis=1):
+        if size and not 1e-130 < size < 1e130:
+            raise ValueError(
+                f"y reaches {size:g}, so its squared errors are out of range. Rescale it."
+            )
 
 
 def by_refitting(

@@ -3,6 +3,7 @@
 A column's `Levels` are its categories in order, or None if it holds numbers or booleans.
 """
 
+from itertools import zip_longest
 from typing import Any
 
 import narwhals as nw
@@ -71,6 +72,21 @@ def encode(
             else _indicators(name, column, own, present)[:, int(drop) :]
             for (name, column), own, drop in zip(frame.items(), levels, dropped, strict=True)
         ]
+    )
+
+
+def check_columns(given: list[str], fitted: list[str], named: bool) -> None:
+    """Name a column that is out of place.
+
+    scikit-learn names those that came or went, but only if the fit's were `named` by strings.
+    """
+    if given == fitted or (named and set(given) != set(fitted)):
+        return
+    found, wanted = next(pair for pair in zip_longest(given, fitted) if pair[0] != pair[1])
+    raise ValueError(
+        "The feature names should match those that were passed during fit.\n"
+        "Feature names must be in the same order as they were in fit.\n"
+        f"Column {found!r} is where {wanted!r} was. Select the columns of the fit, in order."
     )
 
 

@@ -35,6 +35,7 @@ class _Validated(Regressor):
             groups: The group of each row, for a splitter such as `GroupKFold`.
         """
         problem = self._read(X, y, sample_weight)
+        folds.check_scorable(problem)
         if self.rule not in ("min", "1se"):
             raise ValueError(f'rule is {self.rule!r}, but must be "min" or "1se".')
         if groups is not None and not hasattr(self.cv, "split"):
