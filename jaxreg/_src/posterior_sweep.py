@@ -18,6 +18,7 @@ from jaxreg._src.linalg.design import Design, gram_moments
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import valued
 from jaxreg._src.linalg.spread import Spread, log_positive
+from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers import direct
 
 # With fewer columns, the spectrum takes longer to compile than the roots take to run.
@@ -41,6 +42,7 @@ def _determinant(design: Design, l2: Array, level: Array, own: Determinant) -> D
 
 
 @_determinant.def_vmap
+@highest_precision
 def _determinants(
     size: int, batched: list[Any], design: Design, l2: Array, level: Array, own: Determinant
 ) -> tuple[Determinant, Any]:

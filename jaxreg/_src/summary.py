@@ -36,16 +36,9 @@ _ADVICE = {
 class Summary:
     """The sufficient statistics of a regression, whose size does not depend on n.
 
-    The columns are those of X, and then y. Under `jax.vmap` every field gains the batch's
-    leading axes, and the methods broadcast over them.
-
-    Attributes:
-        total: The sum of the weights, which without weights is the number of rows.
-        mean: The weighted mean of each column, (p + 1,).
-        mean_low: What rounding took from `mean`. It keeps merging exact at any offset.
-        scatter: `Σ w (row − mean)(row − mean)ᵀ`, (p + 1, p + 1). Derivatives flow through it.
-        root: Upper triangular, with `root.T @ root` equal to `scatter`. Fits read their values
-            from it, so they are as accurate as a QR factorisation of the rows.
+    It holds the rows' weight, their mean and a triangular root of their scatter, so fits from it
+    are as accurate as a QR factorisation of the rows. Pickle it to store it. Under `jax.vmap` it
+    gains the batch's leading axes, and the methods broadcast over them.
 
     Examples:
         >>> import jaxreg
@@ -57,11 +50,14 @@ class Summary:
         Fit(coef=[2.], intercept=1., status=OK)
     """
 
-    total: Array
-    mean: Array
-    mean_low: Array
-    scatter: Array
-    root: Array
+    # The fields of a `Scatter`. Stored summaries hold them by name, so they must not change.
+    _total: Array
+    _total_low: Array
+    _mean: Array
+    _mean_low: Array
+    _root: Array
+    _root_low: Array
+    _scatter: Array
 
     def merge(self, other: "Summary") -> "Summary":
         """The summary of the rows of both. The order does not matter, up to rounding."""
@@ -70,7 +66,7 @@ class Summary:
 
     def discount(self, factor: ArrayLike) -> "Summary":
         """The summary with every weight multiplied by `factor`: 1 keeps all, and 0 forgets all."""
-        factor = as_scalar("factor", factor, self.total.dtype)
+        factor = as_scalar("factor", factor, self._total.dtype)
         checks.enforce(lambda: [_factor_requirement(factor)])
         return _discount(self, factor)
 
@@ -78,7 +74,7 @@ class Summary:
         self, model: Model, *, tol: ArrayLike | None = None, max_steps: ArrayLike | None = None
     ) -> Fit:
         """`jaxreg.fit` on the summarised rows, for a Normal likelihood under any prior."""
-        model, limits = _as_model(model, self), as_limits(tol, max_steps, self.total.dtype)
+        model, limits = _as_model(model, self), as_limits(tol, max_steps, self._total.dtype)
         result = _fit(model, self, limits)
         checks.report(
             result.status,
@@ -90,7 +86,7 @@ class Summary:
     def posterior(self, model: Model, *, variance_prior: InverseGamma | None = None) -> Posterior:
         """`jaxreg.posterior` on the summarised rows, for a conjugate model."""
         model = _as_model(model, self)
-        variance_prior = posterior_checks.as_variance_prior(variance_prior, self.total.dtype)
+        variance_prior = posterior_checks.as_variance_prior(variance_prior, self._total.dtype)
         _check_conjugate(model)
         result = _posterior(model, self, variance_prior)
         checks.report(
@@ -104,14 +100,14 @@ class Summary:
         return result
 
     def __repr__(self) -> str:
-        shape = getattr(self.mean, "shape", ())
+        shape = getattr(self._mean, "shape", ())
         return describe(
-            "Summary", {"total": self.total, "features": shape[-1] - 1 if shape else None}
+            "Summary", {"total": self._total, "features": shape[-1] - 1 if shape else None}
         )
 
 
 def summarize(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Summary:
-    """Reduce rows to a `Summary` of about 2p² numbers, from which to fit or to infer.
+    """Reduce rows to a `Summary` of about 3p² numbers, from which to fit or to infer.
 
     No rows, or weights that are all zero, give the summary that `merge` leaves out: the start of
     a `jax.lax.scan`. Padding a short last chunk with rows of weight 0 avoids compiling again.
@@ -127,13 +123,12 @@ def summarize(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -
 
     Examples:
         >>> import jaxreg
-        >>> summary = jaxreg.summarize([[0.0], [4.0]], [1.0, 5.0], weights=[3, 1])
-        >>> print(summary.total, summary.mean)
-        4.0 [1. 2.]
+        >>> jaxreg.summarize([[0.0], [4.0]], [1.0, 5.0], weights=[3, 1])
+        Summary(total=4., features=1)
     """
     data = as_data(X, y, weights, allow_empty=True)
     cure = "For data this wide, call fit or posterior on the rows."
-    checks.check_size("entries in the summary", 2 * data.X.shape[1] ** 2, cure, limit=2 * 10**9)
+    checks.check_size("entries in the summary", 3 * data.X.shape[1] ** 2, cure, limit=3 * 10**9)
     result, status = _summarize(data)
     checks.report(
         status,
@@ -146,13 +141,12 @@ def summarize(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -
     return result
 
 
-def as_scatter(summary: Summary) -> Scatter:
-    """The summary's fields, as the linear algebra takes them."""
-    return Scatter(**vars(summary))
+def _as_scatter(summary: Summary) -> Scatter:
+    return Scatter(*(getattr(summary, f"_{name}") for name in Scatter._fields))
 
 
 def _is_finite(summary: Summary) -> Array:
-    return jnp.isfinite(summary.root).all() & jnp.isfinite(summary.mean).all()
+    return jnp.isfinite(summary._root).all() & jnp.isfinite(summary._mean).all()
 
 
 @verb()
@@ -166,9 +160,9 @@ def _summarize(data: Data) -> tuple[Summary, Array]:
 def _check_mergeable(summary: Summary, other: Any) -> None:
     if not isinstance(other, Summary):
         raise ValueError(
-            f"other is a {type(other).__name__}, but must be a Summary. Pass jaxreg.summarize(X, y)."
+            f"other is a {type(other).__name__}, but must be a Summary. Pass summarize(X, y)."
         )
-    (*lanes, columns), (*other_lanes, other_columns) = summary.mean.shape, other.mean.shape
+    (*lanes, columns), (*other_lanes, other_columns) = summary._mean.shape, other._mean.shape
     if columns != other_columns:
         raise ValueError(
             f"The summaries have {columns - 1} and {other_columns - 1} columns of X, so they "
@@ -185,14 +179,14 @@ def _check_mergeable(summary: Summary, other: Any) -> None:
 
 @verb()
 def _merge(left: Summary, right: Summary) -> Summary:
-    lanes = jnp.broadcast_shapes(left.total.shape, right.total.shape)
-    dtype = jnp.result_type(left.total, right.total)
+    lanes = jnp.broadcast_shapes(left._total.shape, right._total.shape)
+    dtype = jnp.result_type(left._total, right._total)
 
     def align(summary: Summary) -> Scatter:
         def widen(leaf: Array) -> Array:
-            return jnp.broadcast_to(leaf.astype(dtype), lanes + leaf.shape[summary.total.ndim :])
+            return jnp.broadcast_to(leaf.astype(dtype), lanes + leaf.shape[summary._total.ndim :])
 
-        return jax.tree.map(widen, as_scatter(summary))
+        return jax.tree.map(widen, _as_scatter(summary))
 
     return Summary(*over_lanes(scatter.combine, len(lanes))(align(left), align(right)))
 
@@ -203,7 +197,7 @@ def _factor_requirement(factor: Array) -> Requirement:
 
 @verb()
 def _discount(summary: Summary, factor: Array) -> Summary:
-    discounted = Summary(*scatter.reweight(as_scatter(summary), factor))
+    discounted = Summary(*scatter.reweight(_as_scatter(summary), factor))
     return checks.poison(discounted, _factor_requirement(factor).holds)
 
 
@@ -221,7 +215,7 @@ def _as_model(model: Any, summary: Summary) -> Model:
                 "no rows, so it must be a scalar. For known error bars, summarize with "
                 "weights=1 / scale**2 and use a scale of 1."
             )
-    X = np.empty((0, summary.mean.shape[-1] - 1), summary.total.dtype)
+    X = np.empty((0, summary._mean.shape[-1] - 1), summary._total.dtype)
     return as_model(model, Data(X, X, None))  # type: ignore[arg-type]
 
 
@@ -230,7 +224,7 @@ def _check_conjugate(model: Model) -> None:
     if not is_conjugate(model):
         raise ValueError(
             f"The prior is a {type(model.prior).__name__}, but a summary's posterior needs Flat, "
-            "Normal or MultivariateNormal. Call jaxreg.posterior on the rows, with approximate=True."
+            "Normal or MultivariateNormal. Call posterior on the rows, with approximate=True."
         )
 
 
@@ -238,8 +232,8 @@ def _requirements(model: Model, summary: Summary) -> list[Requirement]:
     spoiled = "The summary is not finite: its rows were invalid. Summarize them outside jax.jit."
     empty = "The summary has no rows, so the intercept is unknown. Merge some rows into it first."
     return [
-        Requirement(_is_finite(summary) & jnp.isfinite(summary.total).all(), lambda: spoiled),
-        Requirement(jnp.all(summary.total > 0) | (not model.intercept), lambda: empty),
+        Requirement(_is_finite(summary) & jnp.isfinite(summary._total).all(), lambda: spoiled),
+        Requirement(jnp.all(summary._total > 0) | (not model.intercept), lambda: empty),
         *density_checks.hyperparameter_requirements(model.likelihood),
         *density_checks.prior_requirements(model.prior),
     ]
@@ -249,10 +243,10 @@ def _requirements(model: Model, summary: Summary) -> list[Requirement]:
 def _fit(model: Model, summary: Summary, limits: Limits) -> Fit:
     def one(summary: Summary) -> Fit:
         valid = checks.all_hold([*_requirements(model, summary), *limit_requirements(limits)])
-        solution = summary_solve.estimate(model, as_scatter(summary), limits)
+        solution = summary_solve.estimate(model, _as_scatter(summary), limits)
         return as_fit(solution, model.likelihood, model.intercept, valid)
 
-    return over_lanes(one, summary.total.ndim)(summary)
+    return over_lanes(one, summary._total.ndim)(summary)
 
 
 @verb()
@@ -260,7 +254,7 @@ def _posterior(model: Model, summary: Summary, variance_prior: InverseGamma | No
     def one(summary: Summary) -> Posterior:
         valid = checks.all_hold(_requirements(model, summary))
         valid &= checks.all_hold(posterior_checks.variance_requirements(variance_prior))
-        solved = summary_solve.solve_scatter(model, as_scatter(summary))
+        solved = summary_solve.solve_scatter(model, _as_scatter(summary))
         return checked(exact(model, solved, variance_prior), valid)
 
-    return over_lanes(one, summary.total.ndim)(summary)
+    return over_lanes(one, summary._total.ndim)(summary)

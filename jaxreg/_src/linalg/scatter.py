@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
-from jaxreg._src.linalg.floats import two_sum
+from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio, two_sum
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.roots import (
     centre,
@@ -25,14 +25,17 @@ from jaxreg._src.linalg.roots import (
 class Scatter(NamedTuple):
     """Values are read from `root`, which keeps twice the digits of `scatter`.
 
-    Derivatives flow through `scatter`, because a root has none where its rank is short.
+    Derivatives flow through `scatter`, because a root has none where its rank is short. Each
+    `_low` field holds what rounding took from the one before, so errors do not add up in a stream.
     """
 
     total: Array  # Σw
+    total_low: Array
     mean: Array  # (p + 1,)
-    mean_low: Array  # what rounding took from the mean
+    mean_low: Array
+    root: Array  # (p + 1, p + 1), upper triangular and constant: rootᵀ root = scatter
+    root_low: Array
     scatter: Array  # (p + 1, p + 1), about the mean
-    root: Array  # upper triangular and constant: rootᵀ root = scatter
 
 
 def scatter_of(rows: Rows) -> Scatter:
@@ -40,7 +43,7 @@ def scatter_of(rows: Rows) -> Scatter:
     (n, p), weights = rows.X.shape, rows.weights
     vector, matrix = jnp.zeros(p + 1, rows.y.dtype), jnp.zeros((p + 1, p + 1), rows.y.dtype)
     if n == 0:
-        return Scatter(vector[0], vector, vector, matrix, matrix)
+        return Scatter(vector[0], vector[0], vector, vector, matrix, matrix, matrix)
     design = make_design(lax.stop_gradient(rows), True)
     shift, low, unit = jax.tree.map(jnp.append, design.x_units, design.y_units)
     found = shift, low, _standard_root(design) * unit
@@ -50,7 +53,7 @@ def scatter_of(rows: Rows) -> Scatter:
     moving_low = valued(low, mean_about(table, weights, shift))
     scatter = valued(root.T @ root, plain_gram(centre(table, weights, shift, moving_low), weights))
     total = design.total if weights is None else jnp.where(weights != 0, weights, 0).sum()
-    return Scatter(total, valued(shift, moving_low), low, scatter, root)
+    return Scatter(total, vector[0], valued(shift, moving_low), low, root, matrix, scatter)
 
 
 def _standard_root(design: Design) -> Array:
@@ -69,26 +72,64 @@ def combine(left: Scatter, right: Scatter) -> Scatter:
     # Constant folding would otherwise simplify the rounding errors away.
     left, right = lax.optimization_barrier((left, right))
     heavy, light = select(left.total >= right.total, (left, right), (right, left))
-    total = heavy.total + light.total
+    total, total_low = two_sum(heavy.total, heavy.total_low + light.total)
     share = light.total / jnp.where(total > 0, total, 1)
     gap = (light.mean - heavy.mean) + (light.mean_low - heavy.mean_low)
     between = heavy.total * share
+    rows = jnp.vstack([light.root, jnp.sqrt(between) * gap])
     return Scatter(
         total,
+        total_low,
         *two_sum(heavy.mean, heavy.mean_low + share * gap),
+        *_absorb(*lax.stop_gradient((heavy.root, heavy.root_low, rows))),
         heavy.scatter + light.scatter + jnp.outer(between * gap, gap),
-        triangle(*lax.stop_gradient((heavy.root, light.root, jnp.sqrt(between) * gap[None]))),
     )
+
+
+def _absorb(root: Array, low: Array, rows: Array) -> tuple[Array, Array]:
+    """The triangle of `root + low` and more rows, as such a pair.
+
+    A library's QR rounds the whole root anew, which after 10⁴ merges leaves float32 three digits.
+    The same Householder reflections, written for the root's increment, round only that.
+    """
+    if epsilon(root) < 1e-10:
+        return triangle(root, rows), low
+    unit = power_of_two(jnp.abs(jnp.vstack([root, rows])).max(axis=0))
+    columns = jnp.arange(len(root))
+
+    def reflect(rows: Array, pivot: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, row = pivot
+        column, old = rows[:, index], row[index]
+        # A column too short to square is rounding, and is left out.
+        column = jnp.where(column @ column > epsilon(root) ** 4, column, 0)
+        squares = column @ column
+        new = jnp.sqrt(old * old + squares)
+        step = ratio(column @ rows - ratio(squares, old + new) * row, new) * (columns >= index)
+        return rows - jnp.outer(ratio(column, old + new), 2 * row + step), step
+
+    _, steps = lax.scan(reflect, rows / unit, (columns, root / unit))
+    return two_sum(root, low + steps * unit)
 
 
 def reweight(rows: Scatter, factor: Array) -> Scatter:
     """The scatter with every weight multiplied by `factor`."""
-    root = rows.root * jnp.sqrt(lax.stop_gradient(factor))
-    return rows._replace(total=rows.total * factor, scatter=rows.scatter * factor, root=root)
+    root_factor = jnp.sqrt(lax.stop_gradient(factor))
+    return rows._replace(
+        total=rows.total * factor,
+        total_low=rows.total_low * factor,
+        root=rows.root * root_factor,
+        root_low=rows.root_low * root_factor,
+        scatter=rows.scatter * factor,
+    )
 
 
 def about_origin(rows: Scatter) -> Scatter:
     """The same rows uncentred, as a model without an intercept sees them."""
     mean, zero = rows.mean + rows.mean_low, jnp.zeros_like(rows.mean)
-    root = triangle(*lax.stop_gradient((jnp.sqrt(rows.total) * mean[None], rows.root)))
-    return Scatter(rows.total, zero, zero, rows.scatter + jnp.outer(rows.total * mean, mean), root)
+    return rows._replace(
+        mean=zero,
+        mean_low=zero,
+        root=triangle(*lax.stop_gradient((jnp.sqrt(rows.total) * mean[None], rows.root))),
+        root_low=jnp.zeros_like(rows.root),
+        scatter=rows.scatter + jnp.outer(rows.total * mean, mean),
+    )
