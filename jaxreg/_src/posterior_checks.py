@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from jax.typing import DTypeLike
 
 from jaxreg._src import checks, fit, priors, terms
@@ -41,8 +42,10 @@ def check_smooth(model: Model) -> None:
 
 def check_route(model: Model, p: int, variance_prior: Any, approximate: Any) -> None:
     """Refuse a model that is not conjugate, unless its approximation was asked for."""
-    if approximate not in (True, False):
-        raise ValueError(f"approximate is {approximate!r}, but must be True or False.")
+    if not isinstance(approximate, bool | np.bool_):
+        raise ValueError(
+            f"approximate is {approximate!r}, but must be True or False, and static under jax.jit."
+        )
     check_smooth(model)
     if is_conjugate(model):
         return

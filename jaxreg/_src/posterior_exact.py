@@ -30,7 +30,7 @@ class Solved(NamedTuple):
     penalty: Penalty
     noise: Array
     residual: Array  # √RSS
-    count: Array  # Σw
+    total: Array  # Σw
     log_scales: Array  # Σ w log σ
 
 
@@ -60,29 +60,29 @@ def solve_rows(model: Model, data: Data) -> Solved:
     scale = model.likelihood.scale  # type: ignore[attr-defined]
     weights = jnp.ones_like(data.y) if data.weights is None else data.weights
     weights = jnp.where(weights != 0, weights, 0)
-    count = weights.sum()
+    total = weights.sum()
     if scale.ndim == 0:
-        noise, log_scales = scale, count * jnp.log(scale)
+        noise, log_scales = scale, total * jnp.log(scale)
     else:
-        noise, log_scales = jnp.ones_like(count), weights @ jnp.log(jnp.where(weights, scale, 1))
-    residual = solution.noise * jnp.sqrt(count if rows.weights is None else rows.weights.sum())
-    return Solved(solution, spread, penalty, noise, residual, count, log_scales)
+        noise, log_scales = jnp.ones_like(total), weights @ jnp.log(jnp.where(weights, scale, 1))
+    residual = solution.noise * jnp.sqrt(total if rows.weights is None else rows.weights.sum())
+    return Solved(solution, spread, penalty, noise, residual, total, log_scales)
 
 
 def exact(model: Model, solved: Solved, variance_prior: priors.InverseGamma | None) -> Posterior:
     """The posterior, with the variances' common factor integrated out if it has a prior."""
-    solution, spread, penalty, noise, residual, count, log_scales = solved
-    peak = log_occam_factor(model, spread, noise) - count * LOG_2PI / 2 - log_scales
+    solution, spread, penalty, noise, residual, total, log_scales = solved
+    peak = log_occam_factor(model, spread, noise) - total * LOG_2PI / 2 - log_scales
     offset = solution.coef - (0 if penalty.loc is None else penalty.loc)
     unit, misfit = _misfit(residual, offset, precision_of(penalty, offset))
     unit /= noise
 
     if variance_prior is None:
-        df, factor = jnp.full_like(count, jnp.inf), None
+        df, factor = jnp.full_like(total, jnp.inf), None
         log_evidence = peak - misfit * unit * unit / 2
     else:
         identified = _free_count(model, offset) - spread.nullity
-        df, factor, log_mean = _integrate_factor(variance_prior, count - identified, unit, misfit)
+        df, factor, log_mean = _integrate_factor(variance_prior, total - identified, unit, misfit)
         log_evidence = peak + log_mean
 
     improper = (spread.nullity > 0) | (df == 0)
@@ -120,9 +120,9 @@ def _free_count(model: Model, coef: Array) -> Array:
     """In how many directions the prior is flat, the intercept included."""
     prior: Any = model.prior
     if type(prior) is priors.Normal:
-        held = jnp.broadcast_to(prior.scale < jnp.inf, coef.shape).sum(dtype=coef.dtype)
+        held = jnp.broadcast_to(jnp.isfinite(prior.scale), coef.shape).sum(dtype=coef.dtype)
     elif type(prior) is priors.MultivariateNormal and prior.cov is None:
-        held = definite.rank_and_log_pdet(prior.precision)[0]
+        held = definite.rank_and_log_pdet(jnp.asarray(prior.precision))[0]
     else:
         held = jnp.asarray(0 if type(prior) is priors.Flat else len(coef), coef.dtype)
     return len(coef) + model.intercept - held

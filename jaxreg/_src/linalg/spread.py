@@ -21,7 +21,7 @@ from jaxreg._src.pytree import pytree
 class Null(NamedTuple):
     """The directions that neither the data nor the prior constrain."""
 
-    index: Array  # (k,): the coefficients among which they lie
+    columns: Array  # (k,): the coefficients among which they lie
     size: Array  # (k,)
     projector: Array  # (k, k), for those coefficients times `size`
     beyond: Array  # whether more lie elsewhere, in which case nothing counts as identified
@@ -77,8 +77,8 @@ class Spread:
 
     def unidentified_rows(self, X: Array) -> Array:
         """Whether the predictor at each row of X changes along some null direction."""
-        index, size, projector, beyond = lax.stop_gradient(self.null)
-        X, shift, low = (a[..., index] for a in lax.stop_gradient((X, self.shift, self.low)))
+        columns, size, projector, beyond = lax.stop_gradient(self.null)
+        X, shift, low = (a[..., columns] for a in lax.stop_gradient((X, self.shift, self.low)))
         eps = epsilon(projector)
 
         def leaves_span() -> Array:
@@ -91,7 +91,7 @@ class Spread:
     def unidentified_coef(self) -> Array:
         """Whether each coefficient changes along some null direction."""
         flags = jnp.full(len(self.shift), self.null.beyond)
-        return flags.at[self.null.index].max(self.null.projector.any(axis=1))
+        return flags.at[self.null.columns].max(self.null.projector.any(axis=1))
 
 
 @pytree()
@@ -124,13 +124,13 @@ def dense_spread(
 ) -> DenseSpread:
     """Join the root of the centred Hessian to the level, whose precision is Σw or else 0."""
     level_root = inverse_root(level_precision)
-    index = jnp.arange(len(root.size), dtype=jnp.int32)
+    columns = jnp.arange(len(root.size), dtype=jnp.int32)
     log_level = log_positive(level_precision)
     prior = log_positive(precision) if precision.ndim == 1 else 0
     return DenseSpread(
         *mean,
         block_diag(root.inverse, level_root),
-        Null(index, root.size, root.null, jnp.array(False)),
+        Null(columns, root.size, root.null, jnp.array(False)),
         root.nullity,
         root.log_pivots.sum() + log_level,
         (root.log_pivots - prior).sum() + log_level,
