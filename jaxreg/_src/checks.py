@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.inputs import Data, is_concrete
+from jaxreg._src.placement import verb
 from jaxreg._src.status import Status
 
 Tree = TypeVar("Tree")
@@ -52,10 +53,8 @@ def require(
     """Require `rule` of each entry of `value`, but for rows whose weight is zero."""
 
     def message() -> str:
-        broken = _violations(value, weights, rule)
-        index = tuple(map(int, jnp.unravel_index(jnp.argmax(broken), broken.shape)))
+        index, found = _first_violation(*jax.lax.stop_gradient((value, weights)), rule=rule)
         entry = f"{name}[{', '.join(map(str, index))}]" if index else name
-        found = jax.lax.stop_gradient(jnp.asarray(value))[index]
         shown = f"{float(found):g}" if is_concrete(found) else "invalid"
         return f"{entry} is {shown}, but must be {rule.wording}. {cure}"
 
@@ -72,6 +71,15 @@ def _violations(value: Array, weights: Array | None, rule: Rule) -> Array:
 @functools.partial(jax.jit, static_argnames="rule")
 def _obeys(value: Array, weights: Array | None, rule: Rule) -> Array:
     return ~jnp.any(_violations(value, weights, rule))
+
+
+@verb(static=["rule"])
+def _first_violation(
+    value: Array, weights: Array | None, *, rule: Rule
+) -> tuple[tuple[Array, ...], Array]:
+    broken = _violations(value, weights, rule)
+    index = jnp.unravel_index(jnp.argmax(broken), broken.shape)
+    return index, value[index]
 
 
 def feature_requirements(data: Data) -> list[Requirement]:

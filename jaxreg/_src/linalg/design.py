@@ -162,7 +162,8 @@ def lower_panels(X: Array) -> list[Array]:
     """The block rows of `XᵀX` up to the diagonal: XLA has no symmetric product of its own."""
     p = X.shape[1]
     count = 1 if p < 160 else 2 if p < 256 else 4
-    edges = [*range(0, p, 16 * math.ceil(p / count / 16)), p]  # Whole vector registers.
+    width = 16 * math.ceil(p / count / 16)  # Whole vector registers.
+    edges = [min(index * width, p) for index in range(count + 1)]
     # Left to itself, XLA folds the transpose into a much slower form of the product.
     return [
         lax.optimization_barrier(X[:, start:stop].T) @ X[:, :stop]
