@@ -54,7 +54,7 @@ FORMS = {
     "decimals": lambda frame: frame.assign(area=frame.area.map(decimal.Decimal)),
     "other order": lambda frame: frame.astype({"city": pd.CategoricalDtype(frame.city.unique())}),
     "integer codes": lambda frame: frame.assign(garden=frame.garden.astype(int)),
-    "repeated index": lambda frame: frame.set_axis(np.zeros(len(frame))),
+    "repeated index": lambda frame: frame.set_axis(np.zeros(len(frame), int)),
 }
 
 
@@ -71,7 +71,9 @@ def test_levels_need_not_be_text(levels, houses):
     frame, y, _ = houses
     column = levels(frame.rooms).astype("category")
     model = LinearRegression().fit(column.to_frame(), y)
-    assert_allclose(model.predict(column.to_frame()), y.groupby(column).transform("mean"))
+    assert_allclose(
+        model.predict(column.to_frame()), y.groupby(column, observed=True).transform("mean")
+    )
 
 
 def test_a_level_of_weight_zero_is_unseen(houses):

@@ -166,3 +166,11 @@ def test_the_choice_follows_the_units_of_y_or_they_are_refused(arrays):
         assert_allclose(LassoCV(rule="1se").fit(X, y * unit).alpha_, expected * unit)
         with pytest.raises(ValueError, match="squared errors are out of range"):
             LassoCV().fit(X, y * unit**2)
+
+
+def test_past_the_limit_standardised_ridge_deals_the_rows_into_ten_folds(arrays, monkeypatch):
+    monkeypatch.setattr("jaxreg._src.estimators.validated._MOST_REFITS", 50)
+    X, y = arrays[0][:80], arrays[1][:80]
+    splits = model_selection.PredefinedSplit(np.arange(80) % 10).split()
+    errors = refitted_errors(lambda: linear_model.Ridge(5.0), X, y, np.ones(80), splits)
+    assert_allclose(RidgeCV([5.0, 1.0], standardize=True).fit(X, y).mse_mean_[0], errors.mean())

@@ -159,8 +159,8 @@ class _Table(pd.DataFrame):
         return type(self)
 
     def _repr_html_(self) -> str | None:
-        with pd.option_context("display.html.use_mathjax", False):
-            return super()._repr_html_()
+        html = super()._repr_html_()
+        return html and f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return pd.DataFrame, (pd.DataFrame(self),)

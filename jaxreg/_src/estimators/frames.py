@@ -126,7 +126,8 @@ def _indicators(name: Any, column: pd.Series, levels: list[Any], present: np.nda
     missing = column.isna().to_numpy()
     if missing.any():
         raise _missing(f"Column {name!r}", int(missing.argmax()), "a missing value")
-    codes = pd.Index(levels, dtype=object, tupleize_cols=False).get_indexer(column.astype(object))
+    values = pd.Index(column.to_numpy(object), dtype=object)
+    codes = pd.Index(levels, dtype=object, tupleize_cols=False).get_indexer(values)
     unseen = (codes < 0) & present
     if unseen.any():
         known = ", ".join(map(repr, levels[:8])) + (", ..." if len(levels) > 8 else "")
