@@ -64,7 +64,7 @@ def doubt_of(spread: Spread) -> tuple[Array, ...]:
         explained = (spread.tail.explained() * prior).T
     level = jnp.where(null.beyond, jnp.inf, spread.root[-1, -1])
     directions = jnp.zeros((p, len(null.size)))
-    directions = directions.at[null.index].set(null.projector / null.size[:, None])
+    directions = directions.at[null.columns].set(null.projector / null.size[:, None])
     return spread.shift + spread.low, level, spread.root[:-1], prior, explained, directions
 
 
