@@ -170,3 +170,25 @@ def test_a_sweep_holds_no_matrix_for_each_penalty(folds):
     program = jax.jit(jax.vmap(at)).lower(np.ones(10_000)).as_text()
     shapes = [shape.split("x") for shape in set(re.findall(r"tensor<([\dx]+)xf64>", program))]
     assert max(np.prod(np.array(shape, int)) for shape in shapes) == 10_000 * 60
+
+
+def refit_error(l2):
+    """A refit of singular tall data keeps `eps/√l2`, until the penalty is too small to count."""
+    return 1e-14 / l2**0.5 if l2 > 1e-24 else 1e-10
+
+
+@pytest.mark.parametrize("l2", [1e-8, 1e-14, 1e-20])
+def test_a_category_of_one_row_equals_its_refit_under_any_penalty(l2):
+    X, y, _ = problem(*TALL)
+    X[:, :4] = np.r_[3, np.arange(len(y) - 1) % 3][:, None] == np.arange(4)
+    result = sweep(X, y, [l2, 1.0, 2.0])
+    assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, l2), refit_error(l2))
+
+
+@pytest.mark.parametrize("l2", [1e-10, 1e-14, 1e-20, 1e-30])
+def test_padding_that_makes_wide_data_tall_changes_nothing(l2):
+    X, y, _ = problem(*TALL)
+    result = sweep(X, y, [l2, 1.0, 2.0], 1.0 * (np.arange(len(y)) < 5))
+    assert_allclose(
+        result.predictions[0, :5], refit_each_row_exactly(X[:5], y[:5], l2), refit_error(l2)
+    )

@@ -145,8 +145,9 @@ def test_leave_one_out_tunes_a_penalty_for_each_group(unit):
 
     tuned = tune(y=Y * unit, make=lambda l2: gaussian(l2[group] ** -0.5), init=np.ones(2), by="loo")
     best, _ = least(error, np.ones(2))
-    assert_allclose(error(np.asarray(tuned.value)), best, 1e-7)
-    assert_allclose(tuned.objective, (best * unit**2 + np.log(2 * np.pi)) / 2, 1e-7)
+    reached = error(np.asarray(tuned.value))
+    assert best - 1e-5 < reached < best + 1e-9  # SciPy stops short of a penalty of infinity.
+    assert_allclose(tuned.objective, (reached * unit**2 + np.log(2 * np.pi)) / 2, 1e-7)
 
 
 @pytest.mark.parametrize("start", [1.0, 1e5], ids=["some active", "none active"])

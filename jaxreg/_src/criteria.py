@@ -35,7 +35,7 @@ def has_two_scales(model: Any, varies: Any) -> bool:
     """Whether one Normal noise scale and one Normal prior scale are all that can change."""
     if type(model.likelihood) is not likelihoods.Normal or type(model.prior) is not priors.Normal:
         return False
-    scalars = model.likelihood.scale.ndim == model.prior.scale.ndim == 0
+    scalars = jnp.ndim(model.likelihood.scale) == jnp.ndim(model.prior.scale) == 0
     return bool(scalars and varies.prior.scale and not varies.prior.loc)
 
 

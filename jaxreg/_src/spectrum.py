@@ -65,6 +65,7 @@ def _resolves(small: Array, large: Array) -> Array:
 
 def _from_gram(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     gram, _, cross, target = gram_moments(design)
+    assert gram is not None
     vectors, values = lax.linalg.eigh(gram * relative * relative[:, None], symmetrize_input=False)
     shares = ratio(jnp.square((cross * relative) @ vectors), values)
     rss = target - shares.sum()

@@ -158,7 +158,8 @@ def _tune(
         _optimum, (_exp(found.point, init), found.shown), (recipe, data), _Known(found, folds, init)
     )
     status = jnp.where(valid, found.status, jnp.int32(Status.INVALID_INPUT))
-    return *checks.poison(optimum, status != int(Status.INVALID_INPUT)), status, found.steps
+    value, objective = checks.poison(optimum, status != int(Status.INVALID_INPUT))
+    return value, objective, status, found.steps
 
 
 def _search(recipe: Recipe, data: Data, folds: Folds | None, init: Any, limits: Limits) -> Outcome:

@@ -33,9 +33,8 @@ def reduce_part(whole: Design, rows: Rows) -> Part:
     y_units = own.y_units._replace(unit=whole.y_units.unit)
     moments = gram_moments(dataclasses.replace(own, x_units=x_units, y_units=y_units))
     units = x_units, y_units
-    return Part(
-        own.total, *select(own.total > 0, units, jax.tree.map(jnp.zeros_like, units)), moments
-    )
+    x_units, y_units = select(own.total > 0, units, jax.tree.map(jnp.zeros_like, units))
+    return Part(own.total, x_units, y_units, moments)
 
 
 def unite(whole: Design, parts: Part, chosen: Array, rows: Rows) -> tuple[Design, Moments]:

@@ -30,7 +30,7 @@ class Smoother(NamedTuple):
 
     def apply(self, X: Array, projection: Array) -> tuple[Array, Array]:
         """`(k, rows)` each, from standardised rows and from `Xᵀy` in the spectrum's basis."""
-        branches = [*(partial(self._at_rank, rank) for rank in self.ranks), self._in_full]
+        branches = [*(partial(self._at_rank, rank) for rank in self.ranks), partial(self._in_full)]
         both: tuple[Array, Array] = lax.switch(
             self.choice, branches, X @ self.spectrum.basis, projection
         )

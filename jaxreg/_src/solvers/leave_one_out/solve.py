@@ -7,7 +7,6 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
-from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers import implicit, squares
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
 from jaxreg._src.solvers.leave_one_out import tall, wide
@@ -50,7 +49,7 @@ def _formula(intercept: bool, inputs: tuple[Rows, Penalty], _: None) -> Array:
     assert l2 is not None
     weights = jnp.ones_like(y) if weights is None else jnp.where(weights > 0, weights, 0)
     shift = make_design(lax.stop_gradient(Rows(X, y, weights)), intercept).x_units.shift
-    X, y = select(weights > 0, (X - shift, y), (0, 0))
+    X, y = jnp.where(weights[:, None] > 0, X - shift, 0), jnp.where(weights > 0, y, 0)
     rows = Rows(X, y if loc is None else y - X @ (loc + jnp.zeros_like(shift)), weights)
     formula = wide.formula if _is_wide(X, intercept, l2.ndim == 2) else tall.formula
     return formula(rows, l2, intercept)

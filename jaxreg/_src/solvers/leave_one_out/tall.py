@@ -18,7 +18,7 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, shard_count
 from jaxreg._src.linalg.design import Design, Moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
-from jaxreg._src.linalg.factor import Factor, factorise
+from jaxreg._src.linalg.factor import Factor, factorise, rank_cutoff
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
@@ -126,11 +126,9 @@ def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Me
     rows = whole.rows._replace(weights=jnp.where(left_out, 0, weights).astype(shape.dtype))
     design, precision, factor = _factorise(rows, strengths[lane] * shape, whole.intercept)
 
-    product, cross = design.sum(lambda X, y: ((U := X @ factor.root).T @ U, y @ U))
-    whitener = _whitener(product, factor.root, precision)
-    smoother = Smoother(Spectrum(factor.root @ whitener, jnp.ones_like(cross)[None]))
-    error = epsilon(cross) * (1 + jnp.sqrt(factor.inflation))[None]
-    projection = cross @ whitener * design.y_units.unit
+    basis, projection = _project(design, precision, factor.root)
+    smoother = Smoother(Spectrum(basis, jnp.ones_like(projection)[None]))
+    error = epsilon(basis) * (1 + jnp.sqrt(factor.inflation))[None]
     new = _by_blocks(partial(_closed_form, design, smoother, projection, error), rows)
     level = (design.y_units.shift - whole.y_units.shift) + (design.y_units.low - whole.y_units.low)
 
@@ -142,6 +140,23 @@ def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Me
         state.doubtful.at[lane].set(False),
         state.deficient.at[lane].max(factor.nullity > 0),
     )
+
+
+def _project(design: Design, precision: Array, root: Array) -> tuple[Array, Array]:
+    """A basis in which the Hessian is the identity, and `Xᵀy` in it, in the units of y."""
+
+    def sums(X: Array, y: Array) -> tuple[Array, Array, Array]:
+        U = X @ root
+        return U.T @ U, y @ U, jnp.square(X).sum(axis=0)
+
+    product, cross, norms = design.sum(sums)
+    whitener = _whitener(product, root, precision)
+    rotation, shares = lax.linalg.eigh(whitener.T @ product @ whitener, symmetrize_input=False)
+    whitener = whitener @ rotation
+    basis = root @ whitener
+    # Where the rows have only rounding, a tiny penalty would magnify it in a left-out row.
+    rounding = 16 * epsilon(root) + rank_cutoff(root) ** 2 * (norms @ jnp.square(basis))
+    return basis, jnp.where(shares > rounding, cross @ whitener, 0) * design.y_units.unit
 
 
 def _differentiable(rows: Rows, l2: Array, intercept: bool) -> tuple[Array, Array]:
