@@ -16,7 +16,7 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "tiny": Size(("lasso-tall", "loo-digits", "gradient-ridge", "stream"), 0.02, 5, 200_000),
+    "tiny": Size(("lasso-diabetes", "gradient-ridge", "stream"), 0.02, 5, 200_000),
     "full": Size(("[!x]*",), 0.5, 15, 10**8),  # All but the accelerator's.
     "accelerator": Size(("xl-*",), 2, 300, 10**8),
 }
@@ -30,6 +30,8 @@ class Case(NamedTuple):
     data: Callable | None = None  # Takes `tiny`, and returns X and y.
     target: float | None = None  # The ratio over the fastest peer that we aim for.
     base: str | None = None  # The smaller case that a case of growth is compared with.
+    every_way: bool = False  # Whether to time the first call, NumPy input and float32 too.
+    beside_gram: bool = False
 
     def problem(self, tiny):
         return self.penalise(*self.data(tiny))
@@ -69,8 +71,9 @@ _OLS = "Least squares", tasks.OLS, unpenalised
 _LOGISTIC = "Logistic regression", tasks.LOGISTIC, classes
 _MANY_LASSO = "Many LASSO fits", tasks.MANY_LASSO, one_l1
 _MANY_EVIDENCE = "Many evidence maximisations", tasks.MANY_EVIDENCE, unpenalised
-_headline, _other, _growth, _gradient = (
-    functools.partial(Case, table) for table in ("headline", "other", "growth", "gradient")
+_headline = functools.partial(Case, "headline", every_way=True)
+_other, _growth, _gradient = (
+    functools.partial(Case, table) for table in ("other", "growth", "gradient")
 )
 
 
@@ -79,14 +82,14 @@ def _on(work, source, data):
 
 
 CASES = {
-    "lasso-tall": _headline(*_PATH, _tall, 1.5),
-    "lasso-equicorrelated": _headline(*_EQUAL_PATH, _equal, 2.5),
+    "lasso-tall": _headline(*_PATH, _tall, 1.5, beside_gram=True),
+    "lasso-equicorrelated": _headline(*_EQUAL_PATH, _equal, 2.5, every_way=False),
     "lasso-wide": _headline(*_PATH, _wide, 4),
     "lasso-small": _headline(*_PATH, _made(442, 10), 8),
     "lasso-folds": _headline("10-fold LASSO path", tasks.LASSO_FOLDS, l1_path, _tall, 6),
     "net-tall": _headline("Elastic-net path", tasks.ELASTIC_NET, _mixed, _tall, 1),
     "net-equicorrelated": _headline(
-        "Elastic-net path, equicorrelated", tasks.ELASTIC_NET, _mixed, _equal, 30
+        "Elastic-net path, equicorrelated", tasks.ELASTIC_NET, _mixed, _equal, 30, every_way=False
     ),
     "one-lasso-tall": _headline(*_ONE, _tall, 1),
     "one-lasso-wide": _headline(*_ONE, _wide, 1),
@@ -115,8 +118,8 @@ CASES = {
     "gradient-ridge": _gradient("Ridge", tasks.RIDGE, one_l2, _tall),
     "gradient-lasso": _gradient("LASSO", tasks.LASSO, one_l1, _tall),
     "gradient-logistic": _gradient(*_LOGISTIC, _labelled),
-    "stream": Case("stream", "Streamed ridge"),
-    "xl-path": _headline(*_PATH, _made(10**6, 1_000)),
+    "stream": Case("stream", "Streamed least squares"),
+    "xl-path": _headline(*_PATH, _made(10**6, 1_000), beside_gram=True),
     "xl-grid": _headline(*_PATH[:2], _fine_l1, _tall),
     "xl-lasso": _headline(*_MANY_LASSO, _million),
     "xl-evidence": _headline(*_MANY_EVIDENCE, _million),

@@ -8,6 +8,7 @@ import time
 import jax
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 import jaxreg
 from benchmarks import ours
@@ -80,43 +81,35 @@ _DIFFERENTIATED = {
 
 
 def stream(rows, columns=50, chunk_rows=50_000):
-    """Pass the same generated rows through a float32 and a float64 summary."""
+    """Pass generated rows through a float32 summary, beside NumPy's normal equations in float64."""
     rng = np.random.default_rng(0)
-    truth = rng.standard_normal(columns, np.float32)
-    model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Normal(scale=1.0))
-    summaries, seconds = {}, {"float32": 0.0, "float64": 0.0}
+    truth = np.append(rng.standard_normal(columns), 3)
+    design = np.ones((chunk_rows, columns + 1))
+    summary, gram, cross, seconds = None, 0, 0, 0.0
 
-    @jax.jit
-    def absorb(summary, X, y):
-        dtype = jax.dtypes.canonicalize_dtype(float)
-        new = jaxreg.summarize(X.astype(dtype), y.astype(dtype))
-        return new if summary is None else summary.merge(new)
-
-    with _resident_bytes() as resident:
+    # More BLAS threads would go on spinning while JAX is timed.
+    with _resident_bytes() as resident, jax.enable_x64(False), threadpool_limits(1):
         for _ in range(rows // chunk_rows):
-            X = rng.random((chunk_rows, columns), np.float32)
-            # Not `X @ truth`: BLAS's threads would go on spinning while JAX is timed.
-            y = np.einsum("np,p", X, truth) + 3 + rng.standard_normal(chunk_rows, np.float32)
-            for dtype in seconds:
-                start = time.perf_counter()
-                with jax.enable_x64(dtype == "float64"):
-                    summaries[dtype] = jax.block_until_ready(absorb(summaries.get(dtype), X, y))
-                seconds[dtype] += time.perf_counter() - start
-        params = {}
-        for dtype, summary in summaries.items():
-            with jax.enable_x64(dtype == "float64"):
-                fit = summary.fit(model)
-                params[dtype] = np.append(fit.coef, fit.intercept)
-    error = params["float64"][:-1] - truth
+            X = rng.integers(2**16, size=(chunk_rows, columns), dtype=np.uint16) * np.float32(
+                2**-16
+            )
+            design[:, :-1] = X
+            y = (design @ truth + rng.standard_normal(chunk_rows)).astype(np.float32)
+            gram, cross = gram + design.T @ design, cross + y @ design
+
+            start = time.perf_counter()
+            chunk = jaxreg.summarize(X, y)
+            summary = jax.block_until_ready(chunk if summary is None else summary.merge(chunk))
+            seconds += time.perf_counter() - start
+        fit = summary.fit(jaxreg.Model(likelihoods.Normal(scale=1.0)))
+
+    expected = np.linalg.solve(gram, cross)
+    error = np.abs(np.append(fit.coef, fit.intercept) - expected).max() / np.abs(expected).max()
     return {
         "shape": [rows, columns],
         "seconds": seconds,
         "resident_bytes": max(resident),
-        "float32_error": float(
-            np.abs(params["float32"] - params["float64"]).max() / np.abs(params["float64"]).max()
-        ),
-        # A uniform column has variance 1/12, and the noise has variance 1.
-        "standard_errors": float(np.abs(error).max() / np.sqrt(12 / rows)),
+        "error": float(error),
     }
 
 

@@ -22,7 +22,9 @@ def markdown(saved):
     sections = {
         "Beside the fastest peer": map(_race, _of(cases, "headline")),
         "Other seeds, shapes and real data": map(_race, _of(cases, "other")),
-        "First calls, NumPy input and float32": map(_ways, _of(cases, "headline")),
+        "First calls, NumPy input and float32": (
+            _ways(case) for case in cases.values() if "numpy" in case.get("jaxreg", {})
+        ),
         "A tall path beside its Gram matrix": (
             _gram(case) for case in cases.values() if "gram_seconds" in case
         ),
@@ -156,9 +158,9 @@ def _gradient(case):
 def _stream(case):
     return {
         "Work": _work(case) + " (inaccurate)" * (not case["ok"]),
-        **{dtype: _time(seconds) for dtype, seconds in case["seconds"].items()},
+        "Time in float32": _time(case["seconds"]),
         "Peak memory of the process": _bytes(case["resident_bytes"]),
-        "float32 from float64": f"{case['float32_error']:.0e}",
+        "Distance from the float64 answer": f"{case['error']:.0e}",
     }
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks import peers, tasks
+from benchmarks import peers
 from benchmarks.problems import Problem
 
 FLOAT32_TOLERANCE = 1e-3
@@ -20,8 +20,7 @@ def run_case(case, size, tiny):
     record = {"table": case.table, "title": case.title, "target": case.target, "base": case.base}
     if case.table == "stream":
         result = probe("stream", size.streamed_rows)
-        ok = result["float32_error"] <= 1e-4 and result["standard_errors"] <= 5
-        return record | result | {"ok": ok}
+        return record | result | {"ok": result["error"] <= 1e-4}
 
     problem = case.problem(tiny)
     record |= {"shape": problem.X.shape, "penalties": problem.l1.shape[-1]}
@@ -34,8 +33,8 @@ def run_case(case, size, tiny):
         case.task.ours,
         problem.arrays,
         size.duration,
-        every_way=case.table == "headline",
-        beside_gram=case.task is tasks.LASSO_PATH and case.table == "headline" and problem.tall,
+        every_way=case.every_way,
+        beside_gram=case.beside_gram,
     )
     judge = _judge(case.task, problem)
     for name, way in ways.items():

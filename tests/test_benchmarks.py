@@ -83,5 +83,5 @@ def test_the_command_updates_only_the_chosen_cases_and_the_marked_part_of_the_pa
     assert text.endswith("After\n")
     assert "stale" not in text
     assert "| Ridge leave-one-out, digits, 1,797 × 64 |" in text
-    assert "| Streamed ridge, 200,000 × 50 |" in text
+    assert "| Streamed least squares, 200,000 × 50 |" in text
     assert "digits" in page.with_suffix(".svg").read_text()

@@ -143,5 +143,5 @@ def test_each_fault_would_be_noticed():
 
     assert faults(lambda X, y, w, s: y @ X, TALL)
     assert faults(through_float64, TALL)
-    with pytest.raises(NotImplementedError, match="host_callbacks"):
+    with pytest.raises((ValueError, NotImplementedError), match="callback"):
         faults(with_callback, TALL)

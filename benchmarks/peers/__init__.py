@@ -35,6 +35,7 @@ def measure(route, problem, warm_up, judge, *, tolerance, limit, duration):
                 return {"outcome": "timed out", "limit": limit}
             error = float(judge(answer))
             if error <= tolerance:
-                seconds = best_time(call, seconds, duration)
+                if seconds < 4 * duration:  # A long call gains little from warm caches.
+                    seconds = best_time(call, seconds, duration)
                 return {"outcome": "ok", "seconds": seconds, "error": error, "setting": setting}
     return {"outcome": "inaccurate", "seconds": seconds, "error": error, "setting": setting}
