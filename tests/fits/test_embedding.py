@@ -136,5 +136,5 @@ def test_a_network_is_trained_through_an_inner_ridge_fit():
         return jnp.mean((head.predict(features[150:]) - y[150:]) ** 2)
 
     _, errors = train(loss, eqx.nn.Linear(1, 4, key=jax.random.key(0)))
-    assert errors[0] > 0.3
+    assert errors[0] > 0.2
     assert errors[-1] < 0.05

@@ -204,6 +204,18 @@ def test_separable_classes_are_reported_in_float32_too(case, float32_mode):
         assert not fit_of(Model(likelihood), X, y).ok
 
 
+def test_a_small_group_of_one_class_never_hides_behind_rounding(dtype):
+    model = Model(likelihoods.Bernoulli())
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X, y = rng.standard_t(2, (N, P)), rng.integers(2, size=N)
+        X[:, 0], y[:3] = np.arange(N) < 3, [1, 0, 1]
+        assert fit_of(model, X, y).ok
+        y[1] = 1
+        with pytest.warns(UserWarning, match="DIVERGED"):
+            fit_of(model, X, y)
+
+
 @pytest.mark.parametrize("scale", [2.5, 1e3, 1e6])
 @pytest.mark.parametrize("prior", [priors.Normal, priors.Laplace])
 @pytest.mark.parametrize("case", ["separable", "one group", "one group's counts"])

@@ -31,6 +31,11 @@ class _State(NamedTuple):
     going: Array
 
 
+def has_line_search(solver: optax.GradientTransformation, z: Array) -> bool:
+    """Whether the optimiser searches along its step, and keeps the gradient that it finds."""
+    return optax.tree.get(jax.eval_shape(solver.init, z), "grad") is not None
+
+
 def descend(
     solver: optax.GradientTransformation,
     visit: Callable[[Array], Visit],
@@ -41,8 +46,7 @@ def descend(
     """Step until the gradient's norm is within `target`; return the best point and the steps."""
     optimiser = optax.with_extra_args_support(solver)
     initial = jax.tree.map(jnp.asarray, optimiser.init(start.z))
-    # A line search has already evaluated the point that it accepts.
-    searches = optax.tree.get(initial, "grad") is not None
+    searches = has_line_search(solver, start.z)
 
     def value_fn(z: Array) -> Array:
         fixed, value, gradient = visit(lax.stop_gradient(z))
@@ -57,7 +61,7 @@ def descend(
         )
         memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, initial)
         moved = z + update.astype(z.dtype)
-        if searches:
+        if searches:  # The search has already evaluated the point that it accepts.
             last = Visit(moved, optax.tree.get(memory, "value"), optax.tree.get(memory, "grad"))
         else:
             last = visit(moved)

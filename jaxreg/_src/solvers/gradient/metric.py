@@ -110,13 +110,26 @@ def _diagonal_root(
     """Scaled so that the curvature is at most one in every direction."""
     unit, norms = objective.unit, column_moments(design).norms
     prior = direct.standard_precision(design, prior_curvature(objective, point))
-    root = inverse_root(norms + prior)
+    root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
 
     def curvature_times(z: Array) -> Array:
         return root * (design.sum(lambda X, _: (X @ (root * z)) @ X) + prior * root * z)
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))
     return root / unit / jnp.sqrt(largest_eigenvalue(curvature_times, root)), conditioning
+
+
+def _resting_floor(objective: Objective, point: Array, design: Design) -> Array | float:
+    """The mean row's curvature, for coefficients that rest at a kink.
+
+    Such a column may live on rows whose curvature has all but vanished, and a step sized by that
+    curvature would throw those rows far off.
+    """
+    if objective.l1 is None:
+        return 0.0
+    shares = objective.weights / objective.weights.sum()
+    floor = design.total * (shares @ jnp.square(objective.X / objective.unit))
+    return jnp.where((point[:-1] == 0) & (objective.l1 > 0), floor, 0)
 
 
 def prior_curvature(objective: Objective, point: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.solvers.gradient.descent import descend
+from jaxreg._src.solvers.gradient.descent import descend, has_line_search
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.surrogate import make_surrogate
 from jaxreg._src.solvers.gradient.survey import Survey, survey
@@ -16,8 +16,10 @@ from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.status import Status
 
 _MAX_STEPS = 50_000
-_MAX_ROUNDS = 60
+_MAX_SHORT_ROUNDS = 60
 _STEPS_PER_ROUND = 2000
+# With the whole curvature and a line search, a slow round means that the metric has gone stale.
+_STEPS_PER_NEWTON_ROUND = 25
 # A point that is still drifting after this many finished rounds is chasing an optimum at infinity.
 _MAX_CHASES = 5
 
@@ -34,8 +36,8 @@ class Outcome(NamedTuple):
 class _Progress(NamedTuple):
     point: Array
     steps: Array
-    rounds: Array
-    chases: Array  # rounds that met their target
+    short_rounds: Array  # those that ended with steps to spare
+    chases: Array  # rounds that met their target, or cut the gradient by a factor of 1e5
     reach: Array  # distance to the optimum per unit of gradient, as last observed
     step: Array  # of the proximal map, shortened whenever it has gone uphill
 
@@ -61,13 +63,13 @@ def minimise(
     max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
 
     def run_round(state: _State) -> _State:
-        here = survey(objective, state.progress.point, tidy=state.progress.rounds == 0)
+        here = survey(objective, state.progress.point, tidy=state.progress.steps == steps)
         progress = state.progress._replace(point=here.point)
         status = _status(here, state, tol)
         going = (status == Status.MAX_STEPS) & (progress.steps < max_steps)
-        going &= (progress.rounds < _MAX_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
+        going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
-        budget = going * jnp.minimum(max_steps - progress.steps, _STEPS_PER_ROUND)
+        budget = going * jnp.minimum(max_steps - progress.steps, _round_length(here, solver))
         progress = when(
             going, lambda: _advance(objective, here, progress, solver, tol, budget), progress
         )
@@ -81,10 +83,15 @@ def minimise(
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
 
 
+def _round_length(here: Survey, solver: optax.GradientTransformation) -> int:
+    is_newton = here.metric.root.ndim == 2 and has_line_search(solver, here.newton)
+    return _STEPS_PER_NEWTON_ROUND if is_newton else _STEPS_PER_ROUND
+
+
 def _status(here: Survey, state: _State, tol: Array) -> Array:
     """What to report if the solver stops here."""
     # A direction that has lost all its curvature leads out along a tail.
-    lost = ~jnp.isfinite(here.optimality) | (here.nullity > state.nullity)
+    lost = ~jnp.isfinite(here.optimality) | (here.nullity > state.nullity) | here.blind
     lost |= here.drifting & (state.progress.chases >= _MAX_CHASES)
     status = jnp.where(here.nullity > 0, Status.RANK_DEFICIENT, Status.OK)
     status = jnp.where((here.optimality <= tol) & ~here.drifting, status, Status.MAX_STEPS)
@@ -110,11 +117,12 @@ def _advance(
 
     landed, sound = surrogate.land(best.z)
     reach = jnp.linalg.norm(best.z) / jnp.linalg.norm(best.gradient + here.newton / unit)
+    finished = jnp.linalg.norm(best.gradient) <= jnp.maximum(target, 1e-5 / progress.reach)
     return _Progress(
         point=jnp.where(sound, landed, here.point),
         steps=progress.steps + taken,
-        rounds=progress.rounds + 1,
-        chases=progress.chases + (sound & (jnp.linalg.norm(best.gradient) <= target)),
+        short_rounds=progress.short_rounds + (taken < budget),
+        chases=progress.chases + (sound & finished),
         reach=jnp.where(sound & (reach > 0), jnp.clip(reach, 0.1, 1e4), progress.reach / 4),
-        step=jnp.where(sound, progress.step, progress.step / 4),
+        step=jnp.where(sound, jnp.minimum(1.5 * progress.step, 0.5), progress.step / 4),
     )

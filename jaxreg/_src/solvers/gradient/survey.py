@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.linalg.eigenvalue import irregular
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.solvers.gradient.metric import (
     Conditioning,
@@ -31,6 +32,7 @@ class Survey(NamedTuple):
     size: Array  # of the predictor's spread and the residuals together
     rounding: Array  # how long rounding alone can make that step
     drifting: Array
+    blind: Array  # so far out that rounding in the gradient would hide the drift
 
     @property
     def optimality(self) -> Array:
@@ -58,8 +60,20 @@ def survey(objective: Objective, point: Array, *, tidy: Array) -> Survey:
     rounding = _rounding(objective.coef(point), columns, curvature @ jnp.square(eta), misfit)
 
     scale = size / jnp.sqrt(design.total) + spread + epsilon(eta) * jnp.abs(eta) / _DRIFT**2
-    drifting = jnp.any(jnp.abs(objective.effect(metric.move(newton))) > _DRIFT * scale)
-    return Survey(point, eta, metric, columns.nullity, newton, size, rounding, drifting)
+    noise = _gradient_noise(scores, metric, columns.lengths / jnp.sqrt(design.total))
+    drifting, blind = (
+        ~jnp.all(jnp.abs(objective.effect(metric.move(step))) <= _DRIFT * scale)
+        for step in (newton, metric.whiten(noise) / 5)
+    )
+    return Survey(point, eta, metric, columns.nullity, newton, size, rounding, drifting, blind)
+
+
+def _gradient_noise(scores: Array, metric: Metric, spreads: Array) -> Array:
+    """A typical rounding error in the product of the scores with X."""
+    largest = jnp.abs(scores).max()  # Their squares could overflow.
+    length = largest * jnp.linalg.norm(ratio(scores, largest))
+    sizes = epsilon(scores) * length * jnp.hypot(metric.mean, spreads)
+    return jnp.append(sizes * jnp.sign(irregular(sizes)), 0)
 
 
 def _rounding(coef: Array, columns: Conditioning, predictor: Array, misfit: Array) -> Array:
