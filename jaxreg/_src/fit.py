@@ -31,8 +31,6 @@ ADVICE = {
     Status.INVALID_INPUT: "The fit overflowed. Rescale X, y or the weights, or use float64.",
 }
 
-_LBFGS = optax.lbfgs()
-
 
 def fit(
     model: Model,
@@ -100,7 +98,7 @@ def estimate(
     if solver is None and terms.is_least_squares(model):
         start = None if init is None else init.coef
         return squares.solve(*terms.as_least_squares(model, data), model.intercept, limits, start)
-    return iterative.solve(model, data, solver or _LBFGS, init, limits)
+    return iterative.solve(model, data, solver, init, limits)
 
 
 @verb(static=["solver"])
