@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test
+.PHONY: demo test docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest -n 2 $(PYTEST_ARGS)
+
+docs: .venv-test/installed
+	.venv-test/bin/mkdocs build
 
 .venv-demo/installed: EXTRAS = estimators,plot
 .venv-test/installed: EXTRAS = dev
