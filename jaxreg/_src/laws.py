@@ -73,7 +73,7 @@ class Student(Law):
         exact = self.scale == 0
         scale = jnp.where(exact, 1, self.scale)
         density = student_t.log_density((y - self.loc) / scale, self.df)
-        spike = jnp.where(y == self.loc, jnp.inf, -jnp.inf)
+        spike = jnp.where(y == self.loc, jnp.full_like(self.loc, jnp.inf), -jnp.inf)
         return density - jnp.log(scale) + jnp.where(exact, spike, 0)
 
     def interval(self, tail: Array) -> Interval:
