@@ -60,6 +60,8 @@ _targets, _thin, _labelled = (
     _made(50_000, 200),
 )
 _mixed = functools.partial(l1_path, l2_per_l1=1.0)
+# Central differences need a penalty whose effect is well above the solver's tolerance.
+_shrunk_classes = functools.partial(classes, l2=100.0)
 _fine_l1, _fine_l2 = (functools.partial(path, num=10_000) for path in (l1_path, l2_path))
 
 _PATH = "LASSO path", tasks.LASSO_PATH, l1_path
@@ -117,7 +119,7 @@ CASES = {
     "growth-ridge-grid": _growth(*_RIDGE[:2], _fine_l2, _tall, base="ridge-tall"),
     "gradient-ridge": _gradient("Ridge", tasks.RIDGE, one_l2, _tall),
     "gradient-lasso": _gradient("LASSO", tasks.LASSO, one_l1, _tall),
-    "gradient-logistic": _gradient(*_LOGISTIC, _labelled),
+    "gradient-logistic": _gradient(*_LOGISTIC[:2], _shrunk_classes, _labelled),
     "stream": Case("stream", "Streamed least squares"),
     "xl-path": _headline(*_PATH, _made(10**6, 1_000), beside_gram=True),
     "xl-grid": _headline(*_PATH[:2], _fine_l1, _tall),

@@ -55,7 +55,7 @@ def gradient(name, arrays, duration):
         for fn in (loss, jax.value_and_grad(loss), jax.value_and_grad(loss, (0, 1)))
     )
     slope, (joint_slope, X_slope) = by_penalty(*args)[1], by_both(*args)[1]
-    step, nudge = 1e-3 * args[0], 1e-4 * X_slope / np.linalg.norm(X_slope)
+    step, nudge = 1e-3 * args[0], 1e-2 * X_slope / np.linalg.norm(X_slope)
     changes = np.array([slope * step, joint_slope * step, (X_slope * nudge).sum()])
     along = value(args[0] + step, X) - value(args[0] - step, X)
     across = value(args[0], X + nudge) - value(args[0], X - nudge)

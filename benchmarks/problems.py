@@ -85,8 +85,8 @@ def l2_path(X, y, *, num=100):
     return Problem(X, y, 0 * l2, l2)
 
 
-def one_l2(X, y):
-    return Problem(X, y, np.zeros(1), np.ones(1))
+def one_l2(X, y, *, l2=1.0):
+    return Problem(X, y, np.zeros(1), np.full(1, l2))
 
 
 def unpenalised(X, y):
@@ -94,8 +94,8 @@ def unpenalised(X, y):
     return Problem(X, y, zero, zero)
 
 
-def classes(X, y):
-    return one_l2(X, (y > y.mean()).astype(float))
+def classes(X, y, *, l2=1.0):
+    return one_l2(X, (y > y.mean()).astype(float), l2=l2)
 
 
 def _largest_l1(X, y):

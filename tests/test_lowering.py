@@ -101,7 +101,10 @@ def tune(X, y, w, s):
 
 VERBS = [densities, least_squares, ridges, path, elastic_net, adam, robust, summaries]
 VERBS += [student_posterior, laplace_posterior, folds, leave_one_out, tune]
-CASES = [(fn, TALL) for fn in VERBS] + [(fn, WIDE) for fn in (ridges, path, student_posterior)]
+CASES = [pytest.param(fn, TALL, id=fn.__name__) for fn in VERBS] + [
+    pytest.param(fn, WIDE, id=f"{fn.__name__}-wide", marks=pytest.mark.slow)
+    for fn in (ridges, path, student_posterior)
+]
 
 
 def faults(fn, shape):
@@ -126,9 +129,7 @@ def faults(fn, shape):
     return inexact + re.findall(rf".*tensor<(?:\d+x)*(?:{n}|{p}|{p + 1})x(?:\d+x)*f64>.*", text)
 
 
-@pytest.mark.parametrize(
-    ("fn", "shape"), CASES, ids=[fn.__name__ + "-wide" * (shape == WIDE) for fn, shape in CASES]
-)
+@pytest.mark.parametrize(("fn", "shape"), CASES)
 def test_a_float32_program_has_no_callback_no_float64_and_only_exact_products(fn, shape):
     # Float64 is enabled, so nothing but the library keeps it out of the program.
     assert faults(fn, shape) == []

@@ -132,8 +132,21 @@ BY_HAND = {
 BY_HAND[summarised] = BY_HAND[ridge]
 
 
-@KINDS
-@pytest.mark.parametrize("fn", BY_HAND)
+SHARDED = [
+    (ridge, AxisType.Auto),
+    (lasso, AxisType.Explicit),
+    (logistic, AxisType.Auto),
+    (posterior, AxisType.Explicit),
+    (summarised, AxisType.Auto),
+    pytest.param(ridge, AxisType.Explicit, marks=pytest.mark.slow),
+    pytest.param(lasso, AxisType.Auto, marks=pytest.mark.slow),
+    pytest.param(logistic, AxisType.Explicit, marks=pytest.mark.slow),
+    pytest.param(posterior, AxisType.Auto, marks=pytest.mark.slow),
+    pytest.param(summarised, AxisType.Explicit, marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize(("fn", "kind"), SHARDED, ids=lambda value: getattr(value, "name", None))
 def test_sharded_rows_stay_put_and_give_the_right_values_and_gradients(fn, kind):
     X, y, weights = regression()
     rows = np.arange(N) >= SHARD + 7  # The first device holds nothing but padding.
