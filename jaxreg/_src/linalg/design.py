@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -81,7 +80,7 @@ class Design:
         return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
 
     def transposed(self) -> tuple[Array, Array]:
-        """All the rows as `(Xᵀ, y)`, for wide data. XLA makes one copy however often it is asked."""
+        """All the rows as `(Xᵀ, y)`, for wide data. XLA shares one copy among the callers."""
         X, y = self.block(self.rows)
         return lax.optimization_barrier(X.T.ravel()).reshape(X.shape[::-1]), y
 

@@ -41,11 +41,9 @@ def reduce(rows: Rows, loc: Array | None, intercept: bool) -> Reduced:
 
     def move() -> tuple[Array, Array]:
         assert loc is not None
-        location, shift = (
-            loc + jnp.zeros_like(rows.X[0]),
-            make_design(rows, intercept).x_units.shift,
-        )
-        return rows.y - (rows.X - shift) @ location, shift @ location
+        shift = make_design(rows, intercept).x_units.shift
+        # As a matrix product, this would reserve a centred copy of X in every fit.
+        return rows.y - jnp.sum((rows.X - shift) * loc, axis=1), jnp.sum(shift * loc)
 
     if loc is not None:
         y, carried = when(loc.any(), move, (rows.y, carried))
