@@ -219,3 +219,22 @@ def test_a_lasso_path_is_divided_among_devices_in_batches():
     fits = jaxreg.sweep(lambda l1: jaxreg.lasso(X, y, l1), l1s, mesh=mesh, batch_size=2)
     assert fits.ok.all()
     assert_allclose(fits.coef, [Lasso(l1 / 40, tol=1e-14).fit(X, y).coef_ for l1 in l1s], atol=1e-8)
+
+
+def test_a_gradient_on_explicit_axes_needs_no_outer_jit():
+    data, mesh = regression(40), make_mesh(AxisType.Explicit)
+    right = jax.grad(lambda scale: ridge_by_hand(*data, scale).sum())(0.5)
+    rows = shard(mesh, *data)
+    with jax.set_mesh(mesh):
+        found = jax.grad(lambda scale: ridge(*rows, scale).sum())(0.5)
+    assert_allclose(found, right, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_weighted_rows_on_explicit_axes_can_be_cross_validated():
+    @jax.jit
+    def score(X, y, weights):
+        return jaxreg.cross_validate(gaussian(1.0), X, y, weights=weights).mean
+
+    data = regression(40)
+    assert_allclose(score(*shard(make_mesh(AxisType.Explicit), *data)), score(*data), rtol=1e-10)

@@ -15,6 +15,7 @@ from jax import Array
 from jaxreg._src.checks import Requirement
 from jaxreg._src.inputs import as_array, is_concrete
 from jaxreg._src.placement import verb
+from jaxreg._src.placement import verb
 from jaxreg._src.pytree import pytree, static
 
 _FORMS = (
@@ -135,14 +136,19 @@ def as_folds(name: str, folds: Any, key: Any, n: int, weights: Array | None) -> 
     return _tabulate(test) if _is_partition(test) else Masks(~test, test)
 
 
-def fold_requirements(folds: Folds, weights: Array | None) -> list[Requirement]:
-    """Every fold has a row to fit, and some fold has a row to predict."""
+@verb()
+def _occupancy(folds: Folds, weights: Array | None) -> tuple[Array, Array]:
+    """Which folds have a row to fit, and which have a row to predict."""
     present = jnp.ones(folds.held().shape[-1], bool) if weights is None else weights != 0
     tested = folds.sum((folds.held() & present).astype(jnp.int32))
     if isinstance(folds, Masks):
-        trained = jnp.any(folds.train & present, axis=1)
-    else:
-        trained = tested < present.sum()
+        return jnp.any(folds.train & present, axis=1), tested > 0
+    return tested < present.sum(), tested > 0
+
+
+def fold_requirements(folds: Folds, weights: Array | None) -> list[Requirement]:
+    """Every fold has a row to fit, and some fold has a row to predict."""
+    trained, tested = _occupancy(folds, weights)
 
     def untrained() -> str:
         return (

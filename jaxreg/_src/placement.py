@@ -27,8 +27,10 @@ def verb(*, static: Sequence[str] = ()) -> Callable[[Fn], Fn]:
             if mesh is None:
                 return call(*args)
             replicated = NamedSharding(mesh, PartitionSpec())
+            automatic = jax.sharding.auto_axes(call, out_sharding=replicated)
+            # jax 0.10 mistakes the axis types of values saved for an eager gradient, so none are.
             with jax.sharding.use_abstract_mesh(mesh):
-                return jax.sharding.auto_axes(call, out_sharding=replicated)(*args)
+                return jax.checkpoint(automatic, prevent_cse=False)(*args)
 
         return jax.jit(highest_precision(placed), static_argnames=static)
 
