@@ -11,7 +11,11 @@ ROOT = Path(__file__).resolve().parents[1]
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)  # For the tests of meshes.
-# Compiling is most of the suite's time, so a second run reuses the first's programs.
+# Compiling is most of the suite's time, and these flags cut it to a quarter. Set XLA_FLAGS, even to
+# nothing, to compile as users' programs do. Later versions of XLA refuse the second flag.
+QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK if jax.__version_info__ < (0, 11) else QUICK[:1]))
+# A second run reuses the first's programs.
 jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
