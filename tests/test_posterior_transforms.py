@@ -55,6 +55,19 @@ def test_two_derivatives_pass_through_summaries_of_short_rank():
     check_derivatives(fn, (X, y, weights, np.array([0.7, 0.5, 0.1, 0.9])))
 
 
+def test_a_second_derivative_through_a_scan_matches_finite_differences():
+    X, y, _ = rows((12, 3))
+
+    def total(scale):
+        def add(running, batch):
+            return running + digest(jaxreg.posterior(gaussian(0.7, scale), *batch), X), None
+
+        return jax.lax.scan(add, 0.0, (X.reshape(2, 6, 3), y.reshape(2, 6)))[0]
+
+    slope = jax.jit(lambda scale: jax.jvp(jax.grad(total), (scale,), (1.0,)))
+    assert_allclose(slope(0.5)[1], (slope(0.50001)[0] - slope(0.49999)[0]) / 2e-5, rtol=1e-6)
+
+
 def test_each_lane_of_a_sweep_is_its_own_posterior_or_is_invalid():
     X, y, weights = rows((40, 32))  # Columns enough for the lanes to share a spectrum.
     post = jaxreg.sweep(

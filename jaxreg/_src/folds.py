@@ -15,7 +15,6 @@ from jax import Array
 from jaxreg._src.checks import Requirement
 from jaxreg._src.inputs import as_array, is_concrete
 from jaxreg._src.placement import verb
-from jaxreg._src.placement import verb
 from jaxreg._src.pytree import pytree, static
 
 _FORMS = (

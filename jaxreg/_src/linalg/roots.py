@@ -18,6 +18,7 @@ from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import select, when
+from jaxreg._src.linalg.opaque import opaque
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ def valued(value: T, expression: T) -> T:
 
 @valued.defjvp
 def _valued_jvp(primals: Any, tangents: Any) -> Any:
-    return valued(*primals), tangents[1]
+    return opaque(valued, *primals), tangents[1]
 
 
 def triangle(*blocks: Array) -> Array:
@@ -110,7 +111,7 @@ def hessian_root(gram: Array, unit: Array, precision: Array, rows: Callable[[], 
 
     upper, inverse, doubtful = cholesky_pair(lax.stop_gradient(hessian))
     upper, inverse, null = when(doubtful, from_rows, (upper, inverse, jnp.zeros_like(upper)))
-    upper, inverse = _tracked(hessian, upper, inverse)
+    upper, inverse = _tracked((upper, inverse), hessian)
     return Root(upper * size, inverse / size[:, None], null, size)
 
 
@@ -159,16 +160,16 @@ def _null_projector(data: Array, prior: Array) -> Array:
 
 
 @jax.custom_jvp
-def _tracked(hessian: Array, upper: Array, inverse: Array) -> tuple[Array, Array]:
+def _tracked(known: tuple[Array, Array], hessian: Array) -> tuple[Array, Array]:
     """The Cholesky factor of the Hessian and its inverse, both known, as functions of it."""
-    return upper, inverse
+    return known
 
 
 @_tracked.defjvp
 def _tracked_jvp(primals: Any, tangents: Any) -> Any:
-    upper, inverse = _tracked(*primals)
+    upper, inverse = opaque(_tracked, *primals)
     # A derivative may be traced long after the verb, outside its choice of precision.
     with jax.default_matmul_precision("highest"):
-        whitened = inverse.T @ tangents[0] @ inverse
+        whitened = inverse.T @ tangents[1] @ inverse
         half = jnp.triu(whitened + whitened.T) / (2 + 2 * jnp.eye(len(upper), dtype=upper.dtype))
         return (upper, inverse), (half @ upper, -inverse @ half)

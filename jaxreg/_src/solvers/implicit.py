@@ -13,6 +13,8 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
+from jaxreg._src.linalg.opaque import opaque
+
 T = TypeVar("T")
 
 
@@ -48,7 +50,7 @@ def _with_derivative_jvp(formula: Callable[[Any, Any], T], primals: Any, tangent
     known = lax.stop_gradient(known)
     with jax.default_matmul_precision("highest"):
         tangent = _push_forward(lambda moved: formula(moved, known), inputs, tangents[1])
-    return with_derivative(formula, *primals), tangent
+    return opaque(partial(with_derivative, formula), *primals), tangent
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -71,7 +73,7 @@ def stationary_point(
 def _stationary_point_jvp(
     objective: Callable[..., Array], inverse: Callable[..., Any], primals: Any, tangents: Any
 ) -> Any:
-    point = stationary_point(objective, inverse, *primals)
+    point = opaque(partial(stationary_point, objective, inverse), *primals)
     _, inputs, known = primals
     known = lax.stop_gradient(known)
     gradient = jax.grad(objective)

@@ -1,6 +1,7 @@
 """One run of an optax optimiser, in one compiled loop."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -36,6 +37,10 @@ def has_line_search(solver: optax.GradientTransformation, z: Array) -> bool:
     return optax.tree.get(jax.eval_shape(solver.init, z), "grad") is not None
 
 
+def _in_dtype(dtype: Any, leaf: Any) -> Array:
+    return jnp.asarray(leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None)
+
+
 def descend(
     solver: optax.GradientTransformation,
     visit: Callable[[Array], Visit],
@@ -45,7 +50,8 @@ def descend(
 ) -> tuple[Visit, Array]:
     """Step until the gradient's norm is within `target`; return the best point and the steps."""
     optimiser = optax.with_extra_args_support(solver)
-    initial = jax.tree.map(jnp.asarray, optimiser.init(start.z))
+    # optax makes some of its state in JAX's default float, which may be wider than the problem's.
+    initial = jax.tree.map(partial(_in_dtype, start.z.dtype), optimiser.init(start.z))
     searches = has_line_search(solver, start.z)
 
     def value_fn(z: Array) -> Array:
