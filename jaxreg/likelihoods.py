@@ -4,6 +4,6 @@ They never see `X`, so they also serve under a neural network. Your own likeliho
 any pytree with the methods `log_prob(y, eta)` and `mean(eta)`.
 """
 
-from jaxreg._src.likelihoods import Bernoulli, Normal, Poisson, StudentT
+from jaxreg._src.densities.likelihoods import Bernoulli, Normal, Poisson, StudentT
 
 __all__ = ["Bernoulli", "Normal", "Poisson", "StudentT"]

@@ -4,7 +4,7 @@ Your own prior is any pytree with a smooth `log_prob(coef)`, such as a NumPyro
 distribution on the whole real line.
 """
 
-from jaxreg._src.priors import (
+from jaxreg._src.densities.priors import (
     ElasticNet,
     Flat,
     InverseGamma,

@@ -13,8 +13,8 @@ from scipy import special, stats
 
 from jaxreg import Model, Params, Status, likelihoods, priors
 from jaxreg._src.checks import enforce
+from jaxreg._src.densities.model_checks import as_model, model_requirements
 from jaxreg._src.inputs import as_data
-from jaxreg._src.model_checks import as_model, model_requirements
 
 rng = np.random.default_rng(0)
 X, y = rng.normal(size=(6, 3)), np.array([0.0, 1, 1, 0, 1, 0])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from jaxreg import likelihoods
-from jaxreg._src.predictive import marginal, plug_in, student
+from jaxreg._src.prediction.predictive import marginal, plug_in, student
 
 ETA = np.array([-4.0, 0.3, 3, 7])
 SPREAD = np.array([0.01, 1, 0.4, 0.3])

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxreg._src.student_t import upper_quantile
+from jaxreg._src.densities.student_t import upper_quantile
 
 DF = np.array([0.5, 1, 2, 3.3, 8, 31, 33, 1e3, 1e6, 1e12, np.inf])[:, None]
 TAIL = np.array([0.45, 0.25, 0.025, 1e-4, 1e-12])

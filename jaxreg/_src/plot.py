@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 
 from jaxreg._src.inputs import as_array
-from jaxreg._src.predictive import Predictive
+from jaxreg._src.prediction.predictive import Predictive
 
 _MOST_NAMES = 10  # matplotlib's colours repeat after ten
 _PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}

@@ -7,17 +7,18 @@ import numpy as np
 from jax import Array
 from scipy import stats
 
-from jaxreg._src import checks, likelihoods, priors
+from jaxreg._src import checks
+from jaxreg._src.bayes.posterior import posterior
+from jaxreg._src.densities import likelihoods, priors
+from jaxreg._src.densities.model import Model
 from jaxreg._src.estimators import paths
 from jaxreg._src.estimators.arguments import OPEN_FRACTION, POSITIVE, as_number
 from jaxreg._src.estimators.base import Regressor
 from jaxreg._src.estimators.doubt import Doubt, doubt_of
 from jaxreg._src.estimators.problem import Problem, Target, mean_and_sd, take
-from jaxreg._src.model import Model
-from jaxreg._src.posterior import posterior
 from jaxreg._src.pytree import public
+from jaxreg._src.selection.tune import tune
 from jaxreg._src.status import Status
-from jaxreg._src.tune import tune
 
 _NO_FREEDOM = (
     "The rows leave no degrees of freedom to estimate the noise, so there are no intervals. Fit "

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg._src.cross_validate import cross_validate
 from jaxreg._src.estimators import paths
 from jaxreg._src.estimators.problem import Problem, Target
+from jaxreg._src.selection.cross_validate import cross_validate
 
 
 class Residuals(NamedTuple):

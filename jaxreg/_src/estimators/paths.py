@@ -7,11 +7,12 @@ import numpy as np
 from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxreg._src import checks, shortcuts
+from jaxreg._src import checks
 from jaxreg._src.estimators.arguments import NON_NEGATIVE, as_count, as_number
 from jaxreg._src.estimators.problem import Problem, Target
-from jaxreg._src.fit import fit
-from jaxreg._src.results import Fit
+from jaxreg._src.fits import shortcuts
+from jaxreg._src.fits.fit import fit
+from jaxreg._src.fits.results import Fit
 from jaxreg._src.status import Status
 
 # The paths of small problems are padded to a multiple of this, to share a program.

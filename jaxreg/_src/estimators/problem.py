@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._src import likelihoods, priors
-from jaxreg._src.model import Model
+from jaxreg._src.densities import likelihoods, priors
+from jaxreg._src.densities.model import Model
 
 # Up to this shape a fit takes less time than scikit-learn's checks on its input.
 _SMALL = (512, 32)

@@ -1,0 +1,1 @@
+"""Posteriors, the evidence and summaries."""

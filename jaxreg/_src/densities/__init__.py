@@ -1,0 +1,1 @@
+"""Likelihoods, priors, the model that joins them, and bases."""

@@ -1,0 +1,1 @@
+"""Point estimates: check the input, choose a solver, and wrap its answer."""

@@ -1,0 +1,1 @@
+"""Choosing among models: sweeps, cross-validation and tuning."""

@@ -1,0 +1,114 @@
+"""Each row's linear predictor, from a fit that has not seen it."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxreg._src.densities.model import Model
+from jaxreg._src.fits import terms
+from jaxreg._src.fits.fit import estimate
+from jaxreg._src.inputs import Data
+from jaxreg._src.linalg import parts
+from jaxreg._src.linalg.blocks import Rows, shard_count
+from jaxreg._src.linalg.lanes import select
+from jaxreg._src.selection.folds import Folds, LeaveOneOut, Partition
+from jaxreg._src.solvers import squares
+from jaxreg._src.solvers.leave_one_out.solve import leave_one_out
+from jaxreg._src.solvers.solution import Penalty, Solution
+
+# A gradient keeps a few copies of X for each fold. Past this many numbers it fits them again.
+_KEPT_ELEMENTS = 2**24
+
+FoldSolver = Callable[[Array], Solution]
+
+
+def predict(
+    model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None = None
+) -> tuple[Array, Array]:
+    """The predictors in the folds' layout, and the worst status. Only the fits check X."""
+    solve = _from_rows(model, data, folds, solver)
+    if solver is None and terms.is_least_squares(model) and data.X.size:
+        rows, penalty = terms.as_least_squares(model, data)
+        if isinstance(folds, LeaveOneOut) and penalty.l1 is None:
+            residuals, status = leave_one_out(rows, penalty, model.intercept)
+            return data.y - residuals, status
+        if isinstance(folds, Partition) and _shares_grams(data.X, len(folds)):
+            solve = _from_parts(rows, penalty, model.intercept, folds)
+
+    predict_fold = partial(_predict_fold, solve, data, folds)
+    if len(folds) * data.X.size > _KEPT_ELEMENTS:
+        predict_fold = jax.checkpoint(predict_fold, prevent_cse=False)  # type: ignore[assignment]
+    # A loop, so that a vmap over the penalty reaches the solver as one path for each fold.
+    eta, status = lax.map(predict_fold, jnp.arange(len(folds)))
+    return folds.lay_out(eta), status.max()
+
+
+def _predict_fold(solve: FoldSolver, data: Data, folds: Folds, fold: Array) -> tuple[Array, Array]:
+    """The predictors of a fold's held-out rows, and the status of its fit."""
+    found, X = solve(fold), folds.held_rows(data.X, fold)
+    if data.weights is not None:
+        X = select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
+    return X @ found.coef + found.intercept, found.status
+
+
+def _training_weights(rows: Rows | Data, folds: Folds, fold: Array) -> Array:
+    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+    return jnp.where(folds.training(fold), weights, 0)
+
+
+def _from_rows(
+    model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None
+) -> FoldSolver:
+    """Fit each fold afresh, with weight zero on the rows that it leaves out."""
+    return lambda fold: estimate(
+        model, data._replace(weights=_training_weights(data, folds, fold)), solver
+    )
+
+
+def _shares_grams(X: Array, k: int) -> bool:
+    """Whether `k` Gram matrices take no more room than X, and its rows are at hand."""
+    n, p = X.shape
+    return k * p <= n and shard_count(X) == 1
+
+
+def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition) -> FoldSolver:
+    """Fit each fold from the other folds' Gram matrices, so that each row is multiplied once."""
+    whole, _, carried = squares.reduce(rows, penalty.loc, intercept)
+    weighted = (
+        whole.rows
+        if rows.weights is not None
+        else whole.rows._replace(weights=jnp.ones_like(rows.y))
+    )
+
+    def reduce_fold(fold: Array) -> parts.Part:
+        return parts.reduce_part(whole, jax.tree.map(lambda a: folds.held_rows(a, fold), weighted))
+
+    stacked = lax.map(reduce_fold, jnp.arange(len(folds)))
+
+    def solve(fold: Array) -> Solution:
+        training = whole.rows._replace(weights=_training_weights(weighted, folds, fold))
+        design, moments = parts.unite(whole, stacked, jnp.arange(len(folds)) != fold, training)
+        reduced = squares.Reduced(design, moments, carried)
+        if penalty.loc is not None:
+            moved = design.x_units.shift - whole.x_units.shift
+            reduced = _raise_targets(reduced, jnp.sum(moved * lax.stop_gradient(penalty.loc)))
+        own = rows._replace(weights=_training_weights(rows, folds, fold))
+        return squares.solve(own, penalty, intercept, reduced=reduced)
+
+    return solve
+
+
+def _raise_targets(reduced: squares.Reduced, lift: Array) -> squares.Reduced:
+    """The prior's location was moved into y about the mean of all rows, not about the fold's."""
+    design = reduced.design
+    design = dataclasses.replace(
+        design,
+        rows=design.rows._replace(y=design.rows.y + lift),
+        y_units=design.y_units._replace(low=design.y_units.low + lift),
+    )
+    return reduced._replace(design=design, carried=reduced.carried + lift)
