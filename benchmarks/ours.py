@@ -9,6 +9,8 @@ import jax
 import jaxreg
 from benchmarks.problems import FOLDS
 from jaxreg import likelihoods, priors
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import gram_moments, make_design
 
 
 def lasso_path(X, y, l1, l2):
@@ -59,8 +61,8 @@ many_evidence = jax.vmap(evidence)
 
 
 def gram(X, y, l1, l2):
-    """The floor under a tall path: one pass that forms the Gram matrix, and solves nothing."""
-    return jaxreg.summarize(X, y)
+    """The floor under a tall path: its Gram matrix alone, which no public function gives."""
+    return gram_moments(make_design(Rows(X, y, None), intercept=True))
 
 
 def _answer(fit):

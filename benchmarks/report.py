@@ -117,9 +117,9 @@ def _gram(case):
     return {
         "Work": _work(case),
         "Path": _outcome(path),
-        "`summarize`": _time(gram),
+        "jaxreg's centred Gram matrix": _time(gram),
+        "Path over that (target 1.3×)": _ratio(path["seconds"] / gram),
         "`X.T @ X` in NumPy": _time(case["blas_gram_seconds"]),
-        "Path over the faster": _ratio(path["seconds"] / min(gram, case["blas_gram_seconds"])),
     }
 
 
