@@ -6,7 +6,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest -n 2 $(PYTEST_ARGS)
+	.venv-test/bin/python -m pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 docs: .venv-test/installed
 	.venv-test/bin/mkdocs build

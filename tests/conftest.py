@@ -1,5 +1,6 @@
 """Settings and fixtures that all tests share. Tests run in float64 by default."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,10 @@ jax.config.update("jax_num_cpu_devices", 4)  # For the tests of meshes.
 # nothing, to compile as users' programs do. Later versions of XLA refuse the second flag.
 QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK if jax.__version_info__ < (0, 11) else QUICK[:1]))
+# For the workers: BLAS's idle threads spin, and take the core of the worker beside them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(200_000, 50, 100)  # Tracing makes many objects, and few of them are garbage.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 # A second run reuses the first's programs.
 jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -109,8 +109,12 @@ def test_a_float32_path_is_within_its_tolerance_wherever_it_says_so(kind, shape)
     assert path.ok.all() or kind in ("collinear", "spectra", "monomials")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shape", [TALL, VERY_WIDE], ids=str)
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [(kind, TALL) for kind in KINDS]
+    + [(kind, VERY_WIDE) if kind == "repeated" else slow(kind, VERY_WIDE) for kind in KINDS],
+    ids=str,
+)
 def test_every_point_of_an_elastic_net_path_is_optimal(kind, shape):
     X, y = KINDS[kind](*shape)
     l1 = grid(X, y)
