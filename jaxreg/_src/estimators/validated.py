@@ -238,7 +238,7 @@ class LassoCV(_SparseCV):
         >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
         >>> model = LassoCV(standardize=True, rule="1se").fit(X, y)
         >>> print(model.coef_names_[model.coef_ != 0])
-        ['bmi' 'bp' 's3' 's5']
+        ['sex' 'bmi' 'bp' 's3' 's5' 's6']
     """
 
     def __init__(

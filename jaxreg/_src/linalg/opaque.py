@@ -23,7 +23,7 @@ def opaque(fn: Callable[..., Any], value: Any, *rest: Any) -> Any:
     def flat(*leaves: Any) -> list[Any]:
         return jax.tree.leaves(fn(*jax.tree.unflatten(tree, leaves)))
 
-    return jax.tree.unflatten(out, _call.bind(*leaves, fn=flat, count=out.num_leaves))
+    return jax.tree.unflatten(out, _call.bind(*leaves, fn=flat, count=out.num_leaves))  # type: ignore[attr-defined,unused-ignore]
 
 
 def _first(*args: Any, fn: Any, count: int) -> list[Any]:
