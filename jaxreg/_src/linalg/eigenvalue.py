@@ -1,10 +1,12 @@
-"""An estimate of the largest eigenvalue, for choosing a step size."""
+"""Power iteration, for choosing the size and the metric of a gradient step."""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxreg._src.linalg.floats import inverse_root
 
 
 def irregular(like: Array) -> Array:
@@ -20,3 +22,14 @@ def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int 
 
     image = lax.fori_loop(0, steps, iterate, irregular(like) + 0.5)
     return 1.1 * jnp.fmax(jnp.linalg.norm(image), 1)
+
+
+def leading_factor(matrix: Array, steps: int = 6) -> Array:
+    """A vector `u` near the top eigenvector, scaled so that `matrix − u uᵀ` is semidefinite."""
+
+    def iterate(_: Array, vector: Array) -> Array:
+        image = matrix @ vector
+        return image * inverse_root(vector @ image)
+
+    factor: Array = lax.fori_loop(0, steps, iterate, irregular(matrix) + 0.5)
+    return factor

@@ -4,6 +4,10 @@ When `l2` moves with `l1` the path is not piecewise linear, so the homotopy does
 step for all lanes is one product with the Gram matrix. Its length is Barzilai and Borwein's: the
 inverse of the curvature along the last move, which needs half the steps of FISTA's momentum. The
 objective may rise on the way, so only the certificate says whether a lane is solved.
+
+Columns that share a common factor have one eigenvalue far above the rest, which would keep every
+step short. So that direction is treated exactly: the steps are in a metric that is diagonal plus
+rank one (Becker and Fadili, 2012).
 """
 
 from typing import NamedTuple
@@ -12,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.eigenvalue import leading_factor
 from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse.problem import Point, Problem
@@ -49,17 +54,19 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
     assert gram is not None
     # Between checks the correlations are only updated, for which float32 is enough and is twice
     # as fast. Its range is kept by scaling the columns and y to unit norm.
-    rough = symmetric.equilibrate(gram)[0].astype(jnp.float32)
+    correlations = symmetric.equilibrate(gram)[0]
+    rough = correlations.astype(jnp.float32)
     shrink, grow = jnp.sqrt(norms) * inverse_root(target), jnp.sqrt(norms) * jnp.sqrt(target)
-    metric = jnp.square(inverse_root(norms + l2))
+    factor = leading_factor(correlations) * jnp.sqrt(norms)
+    metric = jnp.square(inverse_root(jnp.maximum(norms - factor * factor, norms / 1000) + l2))
     limit = step_limit(problem)
 
     def step(_: Array, old: _Iterate) -> _Iterate:
-        rate = old.length * metric
-        coef = soft_threshold(old.coef + rate * (old.correlation - l2 * old.coef), rate * l1)
+        slope = old.correlation - l2 * old.coef
+        coef = _proximal_step(old.coef, slope, l1, old.length * metric, factor)
         move = coef - old.coef
         change = ((move * shrink).astype(rough.dtype) @ rough).astype(gram.dtype) * grow
-        bend = jnp.where(move == 0, 0, change + l2 * move)
+        bend = jnp.where(move == 0, 0, change + l2 * move - jnp.outer(move @ factor, factor))
         length = jnp.vecdot(move, bend) / jnp.vecdot(bend, bend * metric)
         return _Iterate(coef, old.correlation - change, jnp.where(length > 0, length, 1)[:, None])
 
@@ -83,3 +90,17 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
 
     first = _State(start, jnp.full_like(l1[:, :1], 0.5), live)
     return lax.while_loop(worthwhile, run, first).point
+
+
+def _proximal_step(coef: Array, slope: Array, l1: Array, rate: Array, factor: Array) -> Array:
+    """The step under the curvature `diag(1 / rate) + factor factorᵀ`.
+
+    Given `along = factor · move` it is a soft threshold. That number is found for the signs as they
+    are, and corrected by one Newton step; more of them save no proximal steps.
+    """
+    free, threshold, lever = coef + rate * slope, rate * l1, rate * factor
+    kept = jnp.where(coef != 0, lever, 0)
+    along = jnp.vecdot(kept, slope - l1 * jnp.sign(coef)) / (1 + kept @ factor)
+    trial = soft_threshold(free - lever * along[:, None], threshold)
+    along += ((trial - coef) @ factor - along) / (1 + jnp.where(trial != 0, lever, 0) @ factor)
+    return soft_threshold(free - lever * along[:, None], threshold)
