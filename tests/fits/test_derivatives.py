@@ -13,9 +13,10 @@ from support import plain, slow
 import jaxreg
 from jaxreg import Model, Status, likelihoods, priors
 
-# Sixteen rows, and two of NaN with weight zero.
+# Sixteen rows, and two of NaN with weight zero. JAX 0.12 cannot use one float64 constant in both
+# of its modes.
 N = 18
-ABSENT = np.where(np.arange(N) < 16, 0, np.nan)
+ABSENT = np.where(np.arange(N) < 16, 0, np.nan).astype(np.float32)
 TIGHT = {"tol": 1e-14}
 
 

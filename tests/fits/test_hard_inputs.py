@@ -24,7 +24,9 @@ def assert_exact(solver, X, y, dtype, *, weights=None, slack=1):
     fit, exact = solver(X, y, weights=weights), solver.exact(X, y, weights=weights)
     assert fit.ok
     assert fit.coef.dtype == fit.intercept.dtype == dtype
-    assert_array_equal(fit.coef == 0, exact[:-1] == 0)
+    # An optimiser without an L1 term may leave at zero a coefficient that is within its tolerance.
+    judged = (exact[:-1] == 0) | (solver.name != "optax_ridge")
+    assert_array_equal(fit.coef[judged] == 0, exact[:-1][judged] == 0)
     tol = slack * (1e-8 if dtype is np.float64 else 1e-4)
     X, y = X.astype(float), y.astype(float)
     assert_allclose(fit.coef * X.std(0), exact[:-1] * X.std(0), rtol=0, atol=tol * y.std())
