@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.densities.special import LOG_2PI
-from jaxreg._src.linalg.blocks import sum_blocks
 from jaxreg._src.linalg.design import Design, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.roots import data_triangle
 
 
 class Spectrum(NamedTuple):
@@ -88,11 +88,7 @@ def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
 def _from_rows(design: Design, relative: Array) -> Spectrum:
     n, p = design.shape
     if p < n:
-        root = sum_blocks(
-            lambda rows: _triangle(jnp.column_stack(design.block(rows))),
-            design.rows,
-            add=lambda first, second: _triangle(jnp.vstack([first, second])),
-        )
+        root = data_triangle(design)
         X, y, rss = root[:p, :p] * relative, root[:p, p], jnp.square(root[p, p])
     else:
         X, y = design.block(design.rows)
@@ -101,9 +97,3 @@ def _from_rows(design: Design, relative: Array) -> Spectrum:
     order = jnp.argsort(jnp.square(X).sum(axis=0), descending=True)
     left, singular, _ = jnp.linalg.svd(X[:, order], full_matrices=False)
     return Spectrum(jnp.square(singular), jnp.square(y @ left), rss)
-
-
-def _triangle(rows: Array) -> Array:
-    """The square `R` with `RᵀR = rowsᵀ rows`."""
-    missing = max(rows.shape[1] - len(rows), 0)
-    return jnp.linalg.qr(jnp.pad(rows, ((0, missing), (0, 0))), mode="r")

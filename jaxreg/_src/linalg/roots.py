@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.blocks import sum_blocks
+from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
@@ -66,12 +66,14 @@ def triangle(*blocks: Array) -> Array:
 
 def data_triangle(design: Design) -> Array:
     """The `triangle` of `[X y]` in standard units. Only triangles cross devices."""
-    return sum_blocks(
-        lambda rows: triangle(jnp.column_stack(design.block(rows))),
-        design.rows,
-        add=triangle,
-        block_rows=max(4096, 8 * design.shape[1]),
-    )
+
+    def of_block(rows: Rows) -> Array:
+        block = jnp.column_stack(design.block(rows))
+        # QR wants column order, and XLA would otherwise copy all of X into it beforehand.
+        return triangle(lax.optimization_barrier(block.ravel()).reshape(block.shape))
+
+    block_rows = max(4096, 8 * design.shape[1])
+    return sum_blocks(of_block, design.rows, add=triangle, block_rows=block_rows)
 
 
 def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,33 @@
+"""What the compiler plans to allocate for tall data. Nothing here is run."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxreg
+from jaxreg import likelihoods, priors
+
+
+def gaussian(scales):
+    return jaxreg.Model(likelihoods.Normal(scale=scales[0]), priors.Normal(scale=scales[1]))
+
+
+def swept(shortcut):
+    return lambda X, y: jax.vmap(lambda penalty: shortcut(X, y, penalty))(jnp.arange(1.0, 9.0))
+
+
+WORK = {
+    "least squares": jaxreg.least_squares,
+    "ridge sweep": swept(jaxreg.ridge),
+    "LASSO path": swept(jaxreg.lasso),
+    "posterior": lambda X, y: jaxreg.posterior(gaussian((1.0, 1.0)), X, y),
+    "evidence": lambda X, y: jaxreg.tune(gaussian, (1.0, 1.0), X, y),
+    "summary": jaxreg.summarize,
+}
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_tall_data_are_not_copied(name):
+    X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(10**6, 50), (10**6,)])
+    plan = jax.jit(WORK[name]).lower(X, y).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
