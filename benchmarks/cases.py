@@ -17,7 +17,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "tiny": Size(("lasso-diabetes", "gradient-ridge", "stream"), 0.02, 5, 200_000),
-    "full": Size(("[!x]*",), 0.5, 15, 10**8),  # All but the accelerator's.
+    "full": Size(("[!x]*",), 2, 15, 10**8),  # All but the accelerator's.
     "accelerator": Size(("xl-*",), 2, 300, 10**8),
 }
 
