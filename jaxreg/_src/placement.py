@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxreg._src.precision import highest_precision
+from jaxreg._src.precision import compiled
 
 Fn = TypeVar("Fn", bound=Callable[..., Any])
 
@@ -32,6 +32,6 @@ def verb(*, static: Sequence[str] = ()) -> Callable[[Fn], Fn]:
             with jax.sharding.use_abstract_mesh(mesh):
                 return jax.checkpoint(automatic, prevent_cse=False)(*args)
 
-        return jax.jit(highest_precision(placed), static_argnames=static)
+        return compiled(placed, static)
 
     return decorate

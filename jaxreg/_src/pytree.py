@@ -45,7 +45,39 @@ def pytree(module: str | None = None, *, kw_only: bool = False) -> Callable[[Cla
 
     def register(cls: Class) -> Class:
         dataclasses.dataclass(frozen=True, eq=False, kw_only=kw_only)(cls)
-        jax.tree_util.register_dataclass(cls)
+        _register(cls)
         return cls if module is None else public(module)(cls)
 
     return register
+
+
+def _register(cls: type) -> None:
+    """As `register_dataclass`, whose structures in jax 0.10 compare equal across classes.
+
+    `jit` would then, on a collision of hashes, run Bernoulli's program for a Poisson model.
+    """
+    fields = dataclasses.fields(cls)
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    names = [field.name for field in fields if field.name not in fixed]
+    keys = [jax.tree_util.GetAttrKey(name) for name in names]
+
+    def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(node, name) for name in names], tuple(getattr(node, name) for name in fixed)
+
+    def flatten_with_keys(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children, statics = flatten(node)
+        return list(zip(keys, children, strict=True)), statics
+
+    def unflatten(statics: tuple[Any, ...], children: Any) -> Any:
+        return cls(**dict(zip(names + fixed, (*children, *statics), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
+def class_key(tree: Any) -> dict[int, None]:
+    """A tree with no leaves, to pass beside `tree` so that JAX's caches tell its classes apart.
+
+    A user's density may come from `register_dataclass`. Only the hash of its structure is sure to
+    depend on its class.
+    """
+    return {hash(jax.tree.structure(tree)): None}

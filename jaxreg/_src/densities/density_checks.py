@@ -14,6 +14,7 @@ from jaxreg._src import checks
 from jaxreg._src.checks import Requirement, Rule, require
 from jaxreg._src.densities import definite, likelihoods, priors
 from jaxreg._src.inputs import Data, as_array, cast
+from jaxreg._src.pytree import class_key
 
 LIKELIHOODS = (
     likelihoods.Normal,
@@ -154,7 +155,7 @@ def _as_foreign_likelihood(likelihood: Any, n: int, dtype: DTypeLike) -> Any:
         )
     likelihood = _cast_leaves("likelihood", likelihood, dtype)
     rows = jax.ShapeDtypeStruct((n,), dtype)
-    shape = jax.eval_shape(_call_log_prob, likelihood, rows, rows).shape
+    shape = _log_prob_shape(likelihood, rows, rows)
     if shape != (n,):
         raise ValueError(
             f"The likelihood's log_prob(y, eta) has shape {shape}, but must be ({n},). "
@@ -181,12 +182,16 @@ def _as_foreign_prior(prior: Any, p: int, dtype: DTypeLike) -> Any:
     declared = (*getattr(prior, "batch_shape", ()), *getattr(prior, "event_shape", ()))
     priors.check_per_feature("distribution", declared, p)
     coef = jax.ShapeDtypeStruct((p,), dtype)
-    shape = jax.eval_shape(_call_log_prob, prior, coef).shape
+    shape = _log_prob_shape(prior, coef)
     priors.check_per_feature("log_prob(coef)", shape, p)
     return prior
 
 
-def _call_log_prob(density: Any, *args: Array) -> Array:
+def _log_prob_shape(density: Any, *args: jax.ShapeDtypeStruct) -> tuple[int, ...]:
+    return tuple(jax.eval_shape(_call_log_prob, class_key(density), density, *args).shape)
+
+
+def _call_log_prob(_classes: Any, density: Any, *args: Array) -> Array:
     return density.log_prob(*args)
 
 

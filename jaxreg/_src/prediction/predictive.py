@@ -14,7 +14,7 @@ from jaxreg._src import checks
 from jaxreg._src.densities import likelihoods
 from jaxreg._src.densities.density_checks import LIKELIHOODS, as_likelihood
 from jaxreg._src.inputs import as_array, as_scalar, cast
-from jaxreg._src.precision import highest_precision
+from jaxreg._src.precision import compiled
 from jaxreg._src.prediction import laws
 from jaxreg._src.pytree import pytree
 
@@ -206,24 +206,21 @@ def _check_targets(shape: tuple[int, ...], rows: tuple[int, ...]) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames="method")
-@highest_precision
+@functools.partial(compiled, static=["method"])
 def _evaluate(law: laws.Law, method: str, *shared: Array) -> Any:
     """Call a method in every lane, with the same arguments."""
     call = over_lanes(lambda lane: getattr(lane, method)(*shared), law.loc.ndim - 1)
     return call(law)
 
 
-@jax.jit
-@highest_precision
+@compiled
 def _log_prob(law: laws.Law, y: Array) -> Array:
     y = jnp.broadcast_to(y, jnp.broadcast_shapes(y.shape, law.loc.shape))
     lanes = over_lanes(type(law).log_prob, law.loc.ndim - 1)
     return over_lanes(lambda y: lanes(law, y), y.ndim - law.loc.ndim)(y)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
-@highest_precision
+@functools.partial(compiled, static=["shape"])
 def _sample(law: laws.Law, key: Array, shape: tuple[int, ...]) -> Array:
     keys = jax.random.split(key, (*shape, *law.loc.shape[:-1]))
     lanes = over_lanes(type(law).sample, law.loc.ndim - 1)

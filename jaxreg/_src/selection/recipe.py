@@ -13,7 +13,7 @@ from jax import Array
 from jax.extend import core
 
 from jaxreg._src.densities.model import Model
-from jaxreg._src.pytree import pytree, static
+from jaxreg._src.pytree import class_key, pytree, static
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +21,7 @@ class _Program:
     jaxpr: core.Jaxpr = dataclasses.field(compare=False)
     text: str
     structure: Any
+    classes: Any = dataclasses.field(hash=False)  # which equal structures may not share
 
 
 @pytree()
@@ -53,7 +54,9 @@ def as_recipe(make_model: Callable[[Any], Model], like: Any) -> Recipe:
     lowered = jax.jit(lambda *args: _run(traced.jaxpr, *args), keep_unused=True).lower(
         *jax.tree.map(_placeholder, (list(traced.consts), jax.tree.leaves(like)))
     )
-    program = _Program(traced.jaxpr, lowered.as_text(), jax.tree.structure(shapes))
+    program = _Program(
+        traced.jaxpr, lowered.as_text(), jax.tree.structure(shapes), class_key(shapes)
+    )
     return Recipe(list(traced.consts), program)
 
 
