@@ -13,9 +13,13 @@ ROOT = Path(__file__).resolve().parents[1]
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)  # For the tests of meshes.
 # Compiling is most of the suite's time, and these flags cut it to a quarter. Set XLA_FLAGS, even to
-# nothing, to compile as users' programs do. Later versions of XLA refuse the second flag.
-QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK if jax.__version_info__ < (0, 11) else QUICK[:1]))
+# nothing, to compile as users' programs do. Later versions of XLA refuse the last flag.
+QUICK = [
+    "--xla_backend_optimization_level=0",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_cpu_use_fusion_emitters=false",
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK if jax.__version_info__ < (0, 11) else QUICK[:2]))
 # For the workers: BLAS's idle threads spin, and take the core of the worker beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 gc.set_threshold(200_000, 50, 100)  # Tracing makes many objects, and few of them are garbage.

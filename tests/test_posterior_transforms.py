@@ -85,7 +85,8 @@ def test_each_lane_of_a_sweep_is_its_own_posterior_or_is_invalid():
     assert np.isnan(stacked(post.stddev)[:, 1]).all()
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, slow(AxisType.Explicit)], ids=["auto", "explicit"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
 def test_sharded_rows_give_the_same_answer_and_gradient_and_stay_where_they_are(kind):
     X, y, weights = rows((404, 3))
     X[:, 2] = X[:, 1] + 1e-3 * X[:, 2]  # This takes the path that reads the rows twice.

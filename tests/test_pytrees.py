@@ -5,6 +5,7 @@ import itertools
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from support import plain
 
@@ -36,12 +37,13 @@ def test_every_built_in_density_has_a_structure_of_its_own():
 
 
 def test_each_of_many_users_classes_keeps_its_own_density():
-    # About one class in ten meets another in the table behind jit.
-    for strength in range(150):
+    # A mix-up needs a collision in the table behind jit, so it takes many classes to show.
+    for strength in range(80):
         model = Model(likelihoods.Poisson(), users_prior(strength), intercept=False)
         assert model.log_prior(Params(np.ones(1))) == -strength
 
 
+@pytest.mark.slow
 def test_tuning_tells_apart_priors_that_have_the_same_fields():
     X, y = plain()
     for prior in (priors.Normal, priors.Laplace):

@@ -195,7 +195,7 @@ def often(*names):
     return [name if name in names else slow(name) for name in PENALISED]
 
 
-@pytest.mark.parametrize("name", often("ridge", "lasso"))
+@pytest.mark.parametrize("name", often("lasso"))
 def test_the_hessian_of_a_scan_of_sweeps_matches_finite_differences(name):
     def total(grid):
         def add(running, data):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from support import ADAM, LBFGS, flat, sparse_signal, statuses_unreported
+from support import ADAM, LBFGS, flat, slow, sparse_signal, statuses_unreported
 
 import jaxreg
 from jaxreg import Model, Params, Status, likelihoods, priors
@@ -92,8 +92,14 @@ def fit_of(model, X, y, weights=ONES, **options):
     return jaxreg.fit(model, X, y, weights=weights, **options)
 
 
-@pytest.mark.parametrize("prior", PRIORS)
-@pytest.mark.parametrize("kind", LIKELIHOODS)
+PAIRS = [
+    (kind, prior) if kind == "poisson" or prior in ("flat", "laplace") else slow(kind, prior)
+    for kind in LIKELIHOODS
+    for prior in PRIORS
+]
+
+
+@pytest.mark.parametrize(("kind", "prior"), PAIRS)
 def test_every_likelihood_is_fitted_under_every_prior(kind, prior):
     model = Model(LIKELIHOODS[kind], PRIORS[prior])
     for correlation in (0, 0.5, 0.999):

@@ -125,7 +125,7 @@ def test_every_point_of_an_elastic_net_path_is_optimal(kind, shape):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shape", [TALL, VERY_WIDE], ids=str)
+@pytest.mark.parametrize("shape", [slow(TALL), VERY_WIDE], ids=str)
 def test_a_single_fit_is_its_point_of_the_path(kind, shape):
     X, y = KINDS[kind](*shape)
     path = lasso_path(X, y, grid(X, y))

@@ -116,7 +116,7 @@ def test_vmap_equals_a_loop(name, problem):
         assert_allclose(found, predictions(X, weights, fit), atol=size)
 
 
-@pytest.mark.parametrize("name", ["least_squares", "elastic_net"])
+@pytest.mark.parametrize("name", [slow("least_squares"), "elastic_net"])
 @seeded
 @given(problems())
 def test_logistic_regression_is_stationary_or_says_that_it_is_not(name, problem):
