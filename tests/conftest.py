@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: repeats a test across more solvers; needs --slow")
+    config.addinivalue_line("markers", "slow: left out of CI for its time; needs --slow")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import slow
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -44,7 +45,7 @@ def files(package):
     return {path.relative_to(package) for path in package.rglob("*.py")}
 
 
-@pytest.mark.parametrize("publish", [as_wheel, as_git_url])
+@pytest.mark.parametrize("publish", [as_wheel, slow(as_git_url)])
 def test_the_installed_package_is_whole_and_runs(publish, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ["jaxreg", "benchmarks"]:

@@ -221,6 +221,7 @@ def test_a_lasso_path_is_divided_among_devices_in_batches():
     assert_allclose(fits.coef, [Lasso(l1 / 40, tol=1e-14).fit(X, y).coef_ for l1 in l1s], atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_gradient_on_explicit_axes_needs_no_outer_jit():
     data, mesh = regression(40), make_mesh(AxisType.Explicit)
     right = jax.grad(lambda scale: ridge_by_hand(*data, scale).sum())(0.5)

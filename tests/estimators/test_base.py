@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import estimator_checks
+from support import slow
 
 from jaxreg import estimators
 
@@ -21,7 +22,9 @@ PICKLES = sorted((Path(__file__).parent / "pickles").glob("*.pkl"))
 
 
 @pytest.mark.filterwarnings("ignore:The columns of X are linearly dependent")
-@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize(
+    "cls", [slow(cls) if "ElasticNet" in cls.__name__ else cls for cls in CLASSES]
+)
 def test_scikit_learns_checks_pass(cls):
     estimator_checks.check_estimator(cls(), on_skip=None)
     estimator_checks.check_dataframe_column_names_consistency(cls.__name__, cls())

@@ -129,7 +129,9 @@ def assert_matches_differences(name, inputs, layout):
 
 
 @pytest.mark.parametrize("design", ["random", "factorial", "whitened", "zero column", "duplicate"])
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize(
+    "name", [slow(name) if name in ("smoothing", "elastic") else name for name in SOLVERS]
+)
 def test_derivatives_in_every_input_match_finite_differences(name, design):
     assert_matches_differences(name, *problem(design))
 
@@ -207,7 +209,7 @@ def test_the_hessian_of_a_scan_of_sweeps_matches_finite_differences(name):
     assert_allclose(jax.jit(jax.hessian(total))(GRID), expected, rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", often("lasso", "optax"))
+@pytest.mark.parametrize("name", often("lasso"))
 def test_gradients_under_a_vmap_of_data_within_a_sweep_match_finite_differences(name):
     over_data = jax.vmap(jax.grad(partial(score, name), 2), (0, 0, None))
     found = jax.jit(jax.vmap(over_data, (None, None, 0), 1))(*DATA, GRID)

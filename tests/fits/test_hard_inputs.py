@@ -13,7 +13,9 @@ from jaxreg import Status, likelihoods, priors
 UNPENALISED = ["least_squares", "optax_flat"]
 
 
-@pytest.fixture(params=[slow(name) if name == "optax_ridge" else name for name in SOLVERS])
+@pytest.fixture(
+    params=[slow(name) if name in ("optax_flat", "optax_ridge") else name for name in SOLVERS]
+)
 def solver(request):
     return SOLVERS[request.param]
 

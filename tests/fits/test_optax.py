@@ -114,7 +114,7 @@ def test_every_likelihood_is_fitted_under_every_prior(kind, prior):
 
 
 @pytest.mark.parametrize(
-    ("kind", "prior"), [("logistic", "flat"), ("poisson", "normal"), ("robust", "laplace")]
+    ("kind", "prior"), [("logistic", "flat"), slow("poisson", "normal"), ("robust", "laplace")]
 )
 def test_float32_reaches_the_optimum_in_any_units(kind, prior, float32_mode):
     model, (X, y) = Model(LIKELIHOODS[kind], PRIORS[prior]), draw(kind)

@@ -153,7 +153,9 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize(
+    "name", [slow(name) if name in ("optax_flat", "optax_ridge") else name for name in SOLVERS]
+)
 def test_new_values_of_the_same_shape_do_not_compile_again(name):
     solver = SOLVERS[name]
     solver(*plain())
