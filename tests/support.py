@@ -27,6 +27,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def some_slow(cases, chosen):
+    """All the cases, of which the chosen ones are `slow`."""
+    return [slow(case) if case in chosen else case for case in cases]
+
+
 def plain(seed=0, n=40):
     """Standard normal columns, with `y = X·(1, −2, 0.5) + 3 + noise`."""
     rng = np.random.default_rng(seed)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from support import slow
+from support import some_slow
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -14,14 +14,11 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if EXAMPLE.search(page.read_text(encoding="utf-8"))
 ]
-LONG = {"bayes.md", "selection.md"}  # The notebooks make most of the same calls.
+# The notebooks make most of the same calls.
+LONG = [ROOT / "docs/bayes.md", ROOT / "docs/selection.md"]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [slow(page) if page.name in LONG else page for page in PAGES],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", some_slow(PAGES, LONG), ids=lambda page: page.name)
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "example"}

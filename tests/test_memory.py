@@ -3,13 +3,9 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from posterior_support import gaussian
 
 import jaxreg
-from jaxreg import likelihoods, priors
-
-
-def gaussian(scales):
-    return jaxreg.Model(likelihoods.Normal(scale=scales[0]), priors.Normal(scale=scales[1]))
 
 
 def swept(shortcut):
@@ -20,8 +16,8 @@ WORK = {
     "least squares": jaxreg.least_squares,
     "ridge sweep": swept(jaxreg.ridge),
     "LASSO path": swept(jaxreg.lasso),
-    "posterior": lambda X, y: jaxreg.posterior(gaussian((1.0, 1.0)), X, y),
-    "evidence": lambda X, y: jaxreg.tune(gaussian, (1.0, 1.0), X, y),
+    "posterior": lambda X, y: jaxreg.posterior(gaussian(1.0, 1.0), X, y),
+    "evidence": lambda X, y: jaxreg.tune(lambda scales: gaussian(*scales), (1.0, 1.0), X, y),
     "summary": jaxreg.summarize,
 }
 

@@ -1,4 +1,4 @@
-"""Full-precision matrix products on every backend."""
+"""Compiling, with full-precision matrix products on every backend."""
 
 import functools
 from collections.abc import Callable, Sequence

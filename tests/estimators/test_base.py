@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import estimator_checks
-from support import slow
+from support import some_slow
 
 from jaxreg import estimators
 
@@ -23,7 +23,7 @@ PICKLES = sorted((Path(__file__).parent / "pickles").glob("*.pkl"))
 
 @pytest.mark.filterwarnings("ignore:The columns of X are linearly dependent")
 @pytest.mark.parametrize(
-    "cls", [slow(cls) if "ElasticNet" in cls.__name__ else cls for cls in CLASSES]
+    "cls", some_slow(CLASSES, [estimators.ElasticNet, estimators.ElasticNetCV])
 )
 def test_scikit_learns_checks_pass(cls):
     estimator_checks.check_estimator(cls(), on_skip=None)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import plain, slow
+from support import plain, some_slow
 
 import jaxreg
 from jaxreg import Model, Status, likelihoods, priors
@@ -129,9 +129,7 @@ def assert_matches_differences(name, inputs, layout):
 
 
 @pytest.mark.parametrize("design", ["random", "factorial", "whitened", "zero column", "duplicate"])
-@pytest.mark.parametrize(
-    "name", [slow(name) if name in ("smoothing", "elastic") else name for name in SOLVERS]
-)
+@pytest.mark.parametrize("name", some_slow(SOLVERS, ["smoothing", "elastic"]))
 def test_derivatives_in_every_input_match_finite_differences(name, design):
     assert_matches_differences(name, *problem(design))
 
@@ -193,11 +191,10 @@ def differences(name):
     return (values[2] - values[0]) / 6e-4, np.diff(values, 2, axis=0)[0] / 9e-8
 
 
-def often(*names):
-    return [name if name in names else slow(name) for name in PENALISED]
+MOSTLY_LASSO = some_slow(PENALISED, set(PENALISED) - {"lasso"})
 
 
-@pytest.mark.parametrize("name", often("lasso"))
+@pytest.mark.parametrize("name", MOSTLY_LASSO)
 def test_the_hessian_of_a_scan_of_sweeps_matches_finite_differences(name):
     def total(grid):
         def add(running, data):
@@ -209,7 +206,7 @@ def test_the_hessian_of_a_scan_of_sweeps_matches_finite_differences(name):
     assert_allclose(jax.jit(jax.hessian(total))(GRID), expected, rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", often("lasso"))
+@pytest.mark.parametrize("name", MOSTLY_LASSO)
 def test_gradients_under_a_vmap_of_data_within_a_sweep_match_finite_differences(name):
     over_data = jax.vmap(jax.grad(partial(score, name), 2), (0, 0, None))
     found = jax.jit(jax.vmap(over_data, (None, None, 0), 1))(*DATA, GRID)

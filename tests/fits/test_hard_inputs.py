@@ -5,7 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LBFGS, SOLVERS, duality_gap, exact_fit, flat, plain, slow, sparse_signal
+from support import (
+    LBFGS,
+    SOLVERS,
+    duality_gap,
+    exact_fit,
+    flat,
+    plain,
+    slow,
+    some_slow,
+    sparse_signal,
+)
 
 import jaxreg
 from jaxreg import Status, likelihoods, priors
@@ -13,9 +23,7 @@ from jaxreg import Status, likelihoods, priors
 UNPENALISED = ["least_squares", "optax_flat"]
 
 
-@pytest.fixture(
-    params=[slow(name) if name in ("optax_flat", "optax_ridge") else name for name in SOLVERS]
-)
+@pytest.fixture(params=some_slow(SOLVERS, ["optax_flat", "optax_ridge"]))
 def solver(request):
     return SOLVERS[request.param]
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import flat, slow
+from support import flat, some_slow
 
 import jaxreg
 from jaxreg import bases
@@ -61,7 +61,7 @@ def test_least_squares_is_within_a_digit_of_the_ceiling_on_nist(reference, name)
     assert_allclose(unbiased, certified["residual_sd"], rtol=1e-7, atol=1e-14 * y.std())
 
 
-@pytest.mark.parametrize("name", [name if name == "Wampler5" else slow(name) for name in CEILING])
+@pytest.mark.parametrize("name", some_slow(CEILING, set(CEILING) - {"Wampler5"}))
 def test_nist_keeps_its_digits_when_jit_folds_the_data_into_constants(reference, name):
     X, y, certified = nist(reference, name)
     fit = jax.jit(lambda: jaxreg.least_squares(X, y, intercept=certified["intercept"]))()

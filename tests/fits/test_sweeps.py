@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose, assert_array_equal
-from support import SOLVERS, exact_fit, flat, plain, slow, sparse_signal
+from support import SOLVERS, exact_fit, flat, plain, slow, some_slow, sparse_signal
 
 import jaxreg
 from jaxreg import Model, Status, likelihoods, priors
@@ -153,9 +153,7 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.mark.parametrize(
-    "name", [slow(name) if name in ("optax_flat", "optax_ridge") else name for name in SOLVERS]
-)
+@pytest.mark.parametrize("name", some_slow(SOLVERS, ["optax_flat", "optax_ridge"]))
 def test_new_values_of_the_same_shape_do_not_compile_again(name):
     solver = SOLVERS[name]
     solver(*plain())

@@ -82,7 +82,7 @@ class Design:
     def transposed(self) -> tuple[Array, Array]:
         """All the rows as `(Xᵀ, y)`, for wide data. XLA shares one copy among the callers."""
         X, y = self.block(self.rows)
-        return lax.optimization_barrier(X.T.ravel()).reshape(X.shape[::-1]), y
+        return row_major(X.T), y
 
     def to_standard(self, coef: Array) -> Array:
         """The user's coefficients in standard units."""
@@ -96,6 +96,11 @@ class Design:
         """The user's intercept that goes with standard coefficients `(..., p)`."""
         x, y, coef = self.x_units, self.y_units, self.to_user(coef)
         return (y.shift - coef @ x.shift) + (y.low - coef @ x.low)
+
+
+def row_major(matrix: Array) -> Array:
+    """The matrix, stored row by row, whichever layout XLA would choose for what follows."""
+    return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
 
 
 def make_design(rows: Rows, intercept: bool) -> Design:

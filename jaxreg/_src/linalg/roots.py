@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
-from jaxreg._src.linalg.design import Design
+from jaxreg._src.linalg.design import Design, row_major
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import select, when
@@ -68,9 +68,8 @@ def data_triangle(design: Design) -> Array:
     """The `triangle` of `[X y]` in standard units. Only triangles cross devices."""
 
     def of_block(rows: Rows) -> Array:
-        block = jnp.column_stack(design.block(rows))
         # QR wants column order, and XLA would otherwise copy all of X into it beforehand.
-        return triangle(lax.optimization_barrier(block.ravel()).reshape(block.shape))
+        return triangle(row_major(jnp.column_stack(design.block(rows))))
 
     block_rows = max(4096, 8 * design.shape[1])
     return sum_blocks(of_block, design.rows, add=triangle, block_rows=block_rows)
