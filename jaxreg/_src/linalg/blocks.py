@@ -53,7 +53,7 @@ def sum_blocks(
 ) -> T:
     """The sum of `fn` over blocks of rows. `fn` must ignore rows of weight zero."""
     if block_rows is None:
-        block_rows = min(max(_BLOCK_ELEMENTS // max(rows.X.shape[1], 1), 400), 4096)
+        block_rows = min(max(_BLOCK_ELEMENTS // max(rows.X.shape[1], 1), 512), 4096)
     partial = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows), rows)
     if add is None or shard_count(rows.X) == 1:
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), partial)

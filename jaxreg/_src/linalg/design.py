@@ -4,8 +4,6 @@ Solvers see columns that are centred and divided by a power of two, with each ro
 the root of its weight. That matrix is never stored: `Design.block` makes it a block at a time.
 """
 
-import itertools
-import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +13,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.blocks import Rows, map_shards, sum_blocks
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
 from jaxreg._src.pytree import pytree, static
 
 T = TypeVar("T")
@@ -142,15 +141,23 @@ def _weighted_sum(values: Array, anchor: Array, rows: Rows) -> Array:
 
 def gram_moments(design: Design) -> Moments:
     """All second moments, in one pass."""
-    panels, cross, target = design.sum(lambda X, y: (lower_panels(X), y @ X, y @ y))
-    gram = mirror(panels)
-    return Moments(gram, jnp.diagonal(gram), cross, target)
+
+    def sums(X: Array, y: Array) -> tuple[Tiles, list[Array], Array]:
+        strips = strips_of(X.T)  # The only copy of the block.
+        return lower_tiles(strips), [strip @ y for strip in strips], y @ y
+
+    tiles, cross, target = design.sum(sums)
+    gram = mirror(tiles)
+    return Moments(gram, jnp.diagonal(gram), jnp.concatenate(cross), target)
 
 
 def gram_of_columns(design: Design, ids: Array) -> Array:
     """The Gram matrix of the chosen columns. An index of p stands for a column of zeros."""
-    present = ids < design.shape[1]
-    return mirror(design.sum(lambda X, _: lower_panels(X.at[:, ids].get(mode="clip") * present)))
+
+    def tiles(X: Array, _: Array) -> Tiles:
+        return lower_tiles(strips_of((X.at[:, ids].get(mode="clip") * (ids < X.shape[1])).T))
+
+    return mirror(design.sum(tiles))
 
 
 def column_moments(design: Design) -> Moments:
@@ -160,29 +167,6 @@ def column_moments(design: Design) -> Moments:
         features, y = design.transposed()
         return Moments(None, jnp.square(features).sum(axis=1), features @ y, y @ y)
     return Moments(None, *design.sum(lambda X, y: ((X * X).sum(axis=0), y @ X, y @ y)))
-
-
-def lower_panels(X: Array) -> list[Array]:
-    """The block rows of `XᵀX` up to the diagonal: XLA has no symmetric product of its own."""
-    p = X.shape[1]
-    count = 1 if p < 160 else 2 if p < 256 else 4
-    width = 16 * math.ceil(p / count / 16)  # Whole vector registers.
-    edges = [min(index * width, p) for index in range(count + 1)]
-    # Left to itself, XLA folds the transpose into a much slower form of the product.
-    return [
-        lax.optimization_barrier(X[:, start:stop].T) @ X[:, :stop]
-        for start, stop in itertools.pairwise(edges)
-    ]
-
-
-def mirror(panels: list[Array]) -> Array:
-    """The symmetric matrix with these `lower_panels`."""
-    # Choosing between a triangle and its transpose by a mask takes XLA half a minute to compile.
-    block_rows = []
-    for index, panel in enumerate(panels):
-        own = slice(panel.shape[1] - len(panel), panel.shape[1])
-        block_rows.append([panel, *(below[:, own].T for below in panels[index + 1 :])])
-    return jnp.block(block_rows)
 
 
 def residual_squares(design: Design, coef: Array) -> Array:

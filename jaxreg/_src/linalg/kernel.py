@@ -1,14 +1,14 @@
 """Products of the rows of wide data with each other."""
 
-import itertools
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.design import Design, mirror
+from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
 
 _BLOCK_COLUMNS = 500
 
@@ -19,7 +19,7 @@ def row_products(design: Design, scale: Array) -> Array:
     count = math.ceil(p / _BLOCK_COLUMNS)
     size = math.ceil(p / count)
 
-    def block(index: Array) -> list[Array]:
+    def block(index: Array) -> Tiles:
         start = jnp.minimum(index * size, p - size)
         columns, units, own = jax.tree.map(
             lambda a: lax.dynamic_slice_in_dim(a, start, size, axis=-1), (X, design.x_units, scale)
@@ -28,17 +28,10 @@ def row_products(design: Design, scale: Array) -> Array:
         Z = units.standardise(columns) * jnp.where(start + jnp.arange(size) >= index * size, own, 0)
         if weights is not None:
             Z = select(weights > 0, Z * jnp.sqrt(weights)[:, None], jnp.zeros((), Z.dtype))
-        return _lower_panels(lax.optimization_barrier(Z))
+        return lower_tiles(strips_of(Z))
 
-    def add(index: Array, total: list[Array]) -> list[Array]:
-        return list(map(jnp.add, total, block(index)))
+    def add(index: Array, total: Tiles) -> Tiles:
+        return jax.tree.map(jnp.add, total, block(index))  # type: ignore[no-any-return]
 
-    zero = [jnp.zeros(s.shape, s.dtype) for s in jax.eval_shape(block, jnp.int32(0))]
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, jnp.int32(0)))
     return mirror(lax.fori_loop(0, count, add, zero))
-
-
-def _lower_panels(Z: Array) -> list[Array]:
-    """The block rows of `ZZᵀ` up to the diagonal. Rows of Z are contiguous, so none is copied."""
-    n = len(Z)
-    edges = [*range(0, n, max(16 * math.ceil(n / 64), 128)), n]
-    return [Z[start:stop] @ Z[:stop].T for start, stop in itertools.pairwise(edges)]

@@ -14,11 +14,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import block_diag, solve_triangular
 
-from jaxreg._src.linalg.design import Design, lower_panels, mirror
+from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import Root, centre, hessian_root, valued
 from jaxreg._src.linalg.spread import Null, Spread, log_positive, row_norms
+from jaxreg._src.linalg.tiles import times_transpose
 from jaxreg._src.pytree import pytree
 
 
@@ -175,7 +176,7 @@ def _kernel_root(Z: Array, gain: Array, emptied: Array) -> tuple[Root, Array]:
     Centring has emptied one direction, a unit vector or else zero. Filling it keeps the matrix
     well conditioned, and changes nothing that is orthogonal to it.
     """
-    kernel = gain * gain * valued(mirror(lower_panels(lax.stop_gradient(Z).T)), Z @ Z.T)
+    kernel = gain * gain * valued(times_transpose(lax.stop_gradient(Z)), Z @ Z.T)
     filler = jnp.sqrt(lax.stop_gradient(jnp.diagonal(kernel).mean())) * emptied
     fixed, fixed_gain, fixed_filler = lax.stop_gradient((Z, gain, filler))
     one = jnp.ones_like(filler)

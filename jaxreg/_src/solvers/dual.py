@@ -10,11 +10,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._src.linalg.design import Design, lower_panels, mirror
+from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+from jaxreg._src.linalg.tiles import times_transpose
 
 
 class Scaled(NamedTuple):
@@ -57,7 +58,7 @@ def scale_by_prior(design: Design, shape: Array, strengths: Array) -> Scaled:
 
 def kernel(design: Design, Z: Array) -> Array:
     """`ZZᵀ`, made regular along the directions that centring and zero weights have emptied."""
-    matrix = mirror(lower_panels(Z.T))
+    matrix = times_transpose(Z)
     fill = jnp.diagonal(matrix).mean()
     weights = jnp.ones_like(matrix[0]) if design.rows.weights is None else design.rows.weights
     if design.intercept:

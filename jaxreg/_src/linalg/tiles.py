@@ -1,0 +1,32 @@
+"""The symmetric product `ZZᵀ`, which XLA would compute twice over, as tiles of its lower half."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+Tiles = list[list[Array]]
+
+
+def strips_of(Z: Array) -> list[Array]:
+    """The rows of Z in a few strips, each stored once to serve as either factor of a tile."""
+    p = len(Z)
+    count = 1 if p < 160 else 2 if p < 256 else 4
+    width = 16 * math.ceil(max(p, 1) / count / 16)  # Whole vector registers.
+    # Left to itself, XLA would fold a transposed Z into a much slower form of the product.
+    return [lax.optimization_barrier(Z[i * width : (i + 1) * width]) for i in range(count)]
+
+
+def lower_tiles(strips: list[Array]) -> Tiles:
+    """Each block row of `ZZᵀ`, up to the diagonal."""
+    return [[strip @ other.T for other in strips[: i + 1]] for i, strip in enumerate(strips)]
+
+
+def mirror(tiles: Tiles) -> Array:
+    """The symmetric matrix with these `lower_tiles`."""
+    return jnp.block([[*row, *(low[i].T for low in tiles[i + 1 :])] for i, row in enumerate(tiles)])
+
+
+def times_transpose(Z: Array) -> Array:
+    """`ZZᵀ`."""
+    return mirror(lower_tiles(strips_of(Z)))
