@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.inputs import Data, is_concrete
+from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.placement import verb
 from jaxreg._src.status import Status
 
@@ -122,13 +123,21 @@ def report(
 ) -> None:
     """Raise for bad concrete input, and warn of any other concrete status but OK."""
     if not is_concrete(status):
-        enforce(requirements)
+        # Under a `vmap` with no `jit` around it, this spares a second pass over the data.
+        invalid = _any_invalid(status)
+        if not is_concrete(invalid) or invalid:
+            enforce(requirements)
         return
     worst = Status(status.item() if status.ndim == 0 else max(status.ravel().tolist()))
     if worst == Status.INVALID_INPUT:
         enforce(requirements)
     if worst != Status.OK:
         warn(f"The status is {worst.name}. {advice.get(worst, '')}".strip())
+
+
+@verb()
+def _any_invalid(status: Array) -> Array:
+    return lane_max(jnp.any(status == int(Status.INVALID_INPUT)))  # type: ignore[no-any-return]
 
 
 def warn(message: str | Warning) -> None:

@@ -63,6 +63,13 @@ def test_traced_bad_data_spoils_every_lane(name):
         assert np.isnan(flat(fits)).all()
 
 
+def test_concrete_bad_data_raises_in_a_sweep_that_has_no_jit():
+    X, y = plain()
+    X[5, 1] = np.nan
+    with pytest.raises(ValueError, match=r"X\[5, 1\] is nan"):
+        jax.vmap(lambda l2: jaxreg.ridge(X, y, l2))(np.array([1.0, 2.0]))
+
+
 def test_a_sweep_of_fits_predicts_for_every_lane():
     (X, y), new = plain(), plain(1)[0]
     fits = SWEEPS["lasso"](X, y, GRID)
