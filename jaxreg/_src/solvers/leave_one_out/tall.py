@@ -64,10 +64,11 @@ def solve(
 
     start = _Mending(parts, live & ~(error < 2 * tolerance(gram)), jnp.zeros_like(live))
     mend = partial(_mend, design, shape, strengths)
-    # The `cond` keeps XLA from hoisting the loop's set-up into the common path.
-    (fitted, slack, _), _, deficient = lax.cond(
-        lane_max(start.waits()), lambda: lax.while_loop(_Mending.waits, mend, start), lambda: start
-    )
+    mended = partial(lax.while_loop, _Mending.waits, mend, start)
+    # A `cond` keeps XLA from hoisting the loop's set-up into the common path. But it copies the
+    # parts, which for a batch costs far more.
+    end = mended() if many else lax.cond(lane_max(start.waits()), mended, lambda: start)
+    (fitted, slack, _), _, deficient = end
     y = (design.rows.y - design.y_units.shift) - design.y_units.low
     return Residuals((y - fitted) / slack, deficient)
 
