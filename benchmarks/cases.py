@@ -66,6 +66,7 @@ _fine_l1, _fine_l2 = (functools.partial(path, num=10_000) for path in (l1_path, 
 
 _PATH = "LASSO path", tasks.LASSO_PATH, l1_path
 _EQUAL_PATH = "LASSO path, equicorrelated", tasks.LASSO_PATH, l1_path
+_NET = "Elastic-net path", tasks.ELASTIC_NET, _mixed
 _ONE = "One LASSO fit", tasks.LASSO, one_l1
 _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
@@ -89,7 +90,7 @@ CASES = {
     "lasso-wide": _headline(*_PATH, _wide, 4),
     "lasso-small": _headline(*_PATH, _made(442, 10), 8),
     "lasso-folds": _headline("10-fold LASSO path", tasks.LASSO_FOLDS, l1_path, _tall, 6),
-    "net-tall": _headline("Elastic-net path", tasks.ELASTIC_NET, _mixed, _tall, 1),
+    "net-tall": _headline(*_NET, _tall, 1),
     "net-equicorrelated": _headline(
         "Elastic-net path, equicorrelated", tasks.ELASTIC_NET, _mixed, _equal, 30, every_way=False
     ),
@@ -107,6 +108,9 @@ CASES = {
     "lasso-thin": _on(_PATH, "seed 1", _made(50_000, 50, seed=1)),
     "lasso-collinear": _on(_PATH, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
+    "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
+    "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
+    "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
     "lasso-diabetes": _on(_PATH, "diabetes", _real("diabetes")),
     "lasso-cancer": _on(_PATH, "breast cancer", _real("breast_cancer", standardise=True)),
     "lasso-digits": _on(_PATH, "digits", _real("digits")),

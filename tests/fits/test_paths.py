@@ -147,6 +147,30 @@ def test_l1_grid_falls_from_the_least_penalty_that_zeroes_everything(kind, shape
     assert jaxreg.lasso(X, y, found[0] * (1 - 1e-6)).coef.any()
 
 
+@pytest.mark.parametrize("shape", [slow(TALL), VERY_WIDE], ids=str)
+def test_a_long_shuffled_elastic_net_path_gives_each_lane_its_own_fit(shape):
+    X, y = sparse_signal(*shape, correlation=0.3)
+    rng = np.random.default_rng(0)
+    l1 = rng.permutation(grid(X, y)[0] * np.geomspace(2, 1e-2, 131))
+    l2, good = l1 * rng.choice([0.1, 1, 10], 131), np.arange(131) != 7
+    fits = elastic_path(X, y, np.where(good, l1, np.nan), l2)
+    assert fits.status[7] == jaxreg.Status.INVALID_INPUT
+    assert fits.ok[good].all()
+    assert duality_gap(X, y, fits, l1, l2)[good].max() < 1e-8
+    assert not fits.coef[good & (l1 > grid(X, y)[0])].any()
+
+
+@pytest.mark.parametrize(("fraction", "free"), [(0.3, 0), (0.015, 0), (0.001, 0), (0.3, 100)])
+def test_one_fit_to_tall_data_is_optimal_however_many_columns_it_needs(fraction, free):
+    X, y = sparse_signal(700, 300, noise=2.0)
+    l1 = np.where(np.arange(300) < free, 0, fraction * grid(X, y)[0])
+    prior = jaxreg.priors.ElasticNet(l1=l1, l2=0.0)
+    fit = jaxreg.fit(jaxreg.Model(jaxreg.likelihoods.Normal(scale=1.0), prior), X, y)
+    pull, coef = (y - X @ fit.coef - fit.intercept) @ X, np.asarray(fit.coef)
+    assert_allclose(pull[coef != 0], (l1 * np.sign(coef))[coef != 0], atol=1e-7 * l1.max())
+    assert np.all(np.abs(pull[coef == 0]) <= l1[coef == 0])
+
+
 def test_running_out_of_steps_is_reported_with_an_honest_gap():
     X, y = KINDS["noise"](*TALL)
     l1 = grid(X, y)[25]

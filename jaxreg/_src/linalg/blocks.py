@@ -44,6 +44,11 @@ def map_shards(fn: Callable[[Rows], T], rows: Rows) -> T:
     return jax.vmap(fn)(jax.tree.map(lambda a: a.reshape(count, size, *a.shape[1:]), rows))
 
 
+def rows_per_block(n: int, p: int) -> int:
+    """As many as fit the cache, but for tall data enough to outweigh adding up a p × p result."""
+    return min(max(_BLOCK_ELEMENTS // max(p, 1), 512 if n >= p else 64), 4096)
+
+
 def sum_blocks(
     fn: Callable[[Rows], T],
     rows: Rows,
@@ -52,8 +57,7 @@ def sum_blocks(
     block_rows: int | None = None,
 ) -> T:
     """The sum of `fn` over blocks of rows. `fn` must ignore rows of weight zero."""
-    if block_rows is None:
-        block_rows = min(max(_BLOCK_ELEMENTS // max(rows.X.shape[1], 1), 512), 4096)
+    block_rows = block_rows or rows_per_block(*rows.X.shape)
     partial = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows), rows)
     if add is None or shard_count(rows.X) == 1:
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), partial)

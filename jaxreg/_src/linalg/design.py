@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.blocks import Rows, map_shards, sum_blocks
+from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
@@ -77,6 +77,14 @@ class Design:
     def sum(self, fn: Callable[[Array, Array], T]) -> T:
         """The sum of `fn(X, y)` over standardised blocks."""
         return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
+
+    def sum_on(self, ids: Array, fn: Callable[[Array], T]) -> T:
+        """The sum of `fn(X[:, ids])` over standardised blocks."""
+
+        def of_block(rows: Rows) -> T:
+            return fn(self.block(rows)[0].at[:, ids].get(mode="promise_in_bounds"))
+
+        return sum_blocks(of_block, self.rows, block_rows=rows_per_block(len(ids), len(ids)))
 
     def transposed(self) -> tuple[Array, Array]:
         """All the rows as `(Xᵀ, y)`, for wide data. XLA shares one copy among the callers."""
@@ -152,12 +160,8 @@ def gram_moments(design: Design) -> Moments:
 
 
 def gram_of_columns(design: Design, ids: Array) -> Array:
-    """The Gram matrix of the chosen columns. An index of p stands for a column of zeros."""
-
-    def tiles(X: Array, _: Array) -> Tiles:
-        return lower_tiles(strips_of((X.at[:, ids].get(mode="clip") * (ids < X.shape[1])).T))
-
-    return mirror(design.sum(tiles))
+    """The Gram matrix of the chosen columns."""
+    return mirror(design.sum_on(ids, lambda X: lower_tiles(strips_of(X.T))))
 
 
 def column_moments(design: Design) -> Moments:

@@ -1,4 +1,4 @@
-"""Proximal gradient for every penalty of an elastic-net sweep at once.
+"""Proximal gradient for many penalties of an elastic-net sweep at once.
 
 When `l2` moves with `l1` the path is not piecewise linear, so the homotopy does not apply. Here a
 step for all lanes is one product with the Gram matrix. Its length is Barzilai and Borwein's: the
@@ -10,6 +10,7 @@ step short. So that direction is treated exactly: the steps are in a metric that
 rank one (Becker and Fadili, 2012).
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -21,26 +22,37 @@ from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 
-_STEPS_PER_CHECK = 8
+# A certificate costs three steps, so it waits until the steps have all but stopped.
+# After the most, float32 has run out of digits.
+_LEAST_PER_CHECK, _MOST_PER_CHECK = 4, 24
 # Past this the problem is ill-conditioned, and Newton steps on the support are the cheaper way.
 _MAX_STEPS = 1000
 
 
+class _Model(NamedTuple):
+    """The problem around a point, for columns and y of unit norm.
+
+    Its unknown is the move from that point, so float32 keeps seven digits of the move however
+    small it is, and is twice as fast.
+    """
+
+    back: Array  # the move to zero
+    up: Array  # minus the objective's slope where the coefficient is positive
+    down: Array  # and where it is negative
+
+
 class _Iterate(NamedTuple):
-    coef: Array
-    correlation: Array
-    length: Array  # of the next step, (k, 1)
+    move: Array
+    change: Array  # in the slopes
+    length: Array  # of the next step
+    moving: Array
+    steps: Array
 
 
 class _State(NamedTuple):
     point: Point
     length: Array
     pending: Array
-
-
-def soft_threshold(value: Array, threshold: Array) -> Array:
-    """The proximal map of the L1 norm."""
-    return value - jnp.clip(value, -threshold, threshold)
 
 
 def step_limit(problem: Problem) -> Array:
@@ -52,55 +64,83 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
     gram, norms, _, target = problem.moments
     assert gram is not None
-    # Between checks the correlations are only updated, for which float32 is enough and is twice
-    # as fast. Its range is kept by scaling the columns and y to unit norm.
-    correlations = symmetric.equilibrate(gram)[0]
+    correlations, scale = symmetric.equilibrate(gram)
+    to_unit, from_unit = scale * inverse_root(target), scale * jnp.sqrt(target)
     rough = correlations.astype(jnp.float32)
-    shrink, grow = jnp.sqrt(norms) * inverse_root(target), jnp.sqrt(norms) * jnp.sqrt(target)
-    factor = leading_factor(correlations) * jnp.sqrt(norms)
-    metric = jnp.square(inverse_root(jnp.maximum(norms - factor * factor, norms / 1000) + l2))
+    factor = leading_factor(rough)
+    ridge = _rounded(l2 * scale * scale)
+    metric = 1 / (jnp.maximum(1 - factor * factor, 1e-3) + ridge)
     limit = step_limit(problem)
+    # A lane stands still once its slopes change by less than this. Its next moves would soon be
+    # rounding, and so would their lengths.
+    enough = _rounded(problem.tol * jnp.where(l1 * to_unit > 0, l1 * to_unit, 1).min(axis=1))
 
-    def step(_: Array, old: _Iterate) -> _Iterate:
-        slope = old.correlation - l2 * old.coef
-        coef = _proximal_step(old.coef, slope, l1, old.length * metric, factor)
-        move = coef - old.coef
-        change = ((move * shrink).astype(rough.dtype) @ rough).astype(gram.dtype) * grow
-        bend = jnp.where(move == 0, 0, change + l2 * move - jnp.outer(move @ factor, factor))
-        length = jnp.vecdot(move, bend) / jnp.vecdot(bend, bend * metric)
-        return _Iterate(coef, old.correlation - change, jnp.where(length > 0, length, 1)[:, None])
+    def step(model: _Model, old: _Iterate) -> _Iterate:
+        rate = (old.length * old.moving)[:, None] * metric
+        move = _proximal_step(model, old, rate, factor)
+        last = move - old.move
+        change = last @ rough + ridge * last
+        bend = jnp.where(last == 0, 0, change - jnp.outer(last @ factor, factor))
+        size = jnp.vecdot(bend, bend * metric)
+        length = jnp.vecdot(last, bend) / size
+        steps = old.steps + old.moving
+        return _Iterate(
+            move,
+            old.change + change,
+            jnp.where(old.moving, jnp.where(length > 0, length, 1), old.length),
+            old.moving & ((size > enough * enough) | (steps < _LEAST_PER_CHECK)),
+            steps,
+        )
 
     def run(state: _State) -> _State:
         point, length, pending = state
-        count = jnp.minimum(_STEPS_PER_CHECK, limit - point.steps.max())
-        moved = lax.fori_loop(
-            jnp.int32(0), count, step, _Iterate(point.coef, point.correlation, length)
+        slope = point.correlation - l2 * point.coef
+        back = _rounded(-point.coef * jnp.sqrt(norms) * inverse_root(target))
+        model = _Model(back, _rounded((slope - l1) * to_unit), _rounded((slope + l1) * to_unit))
+        count = jnp.minimum(_MOST_PER_CHECK, limit - point.steps.max())
+        zero = jnp.zeros_like(back)
+        moved = lax.while_loop(
+            lambda now: now.moving.any() & (now.steps.max() < count),
+            partial(step, model),
+            _Iterate(zero, zero, length, pending, jnp.zeros_like(point.steps)),
         )
-        # A solved lane stands still: its next moves would be rounding, and so would their lengths.
-        coef = select(pending, moved.coef, point.coef)
-        point = problem.from_gram(coef, point.steps + count * pending)
+        coef = jnp.where(moved.move == back, 0, point.coef + moved.move * from_unit)
+        point = problem.from_gram(select(pending, coef, point.coef), point.steps + moved.steps)
         return _State(point, moved.length, pending & ~problem.certify(point, l1, l2)[1])
 
     def worthwhile(state: _State) -> Array:
         """Whether less has been spent than Newton steps would cost for the lanes that remain."""
         k, p = l1.shape
-        allowance = state.pending.sum() * (16 + 4 * p // k)
+        allowance = state.pending.sum() * (16 + 2 * p // k)
         steps = state.point.steps
         return (jnp.max(steps - start.steps) < allowance) & (steps.max() < limit)
 
-    first = _State(start, jnp.full_like(l1[:, :1], 0.5), live)
+    first = _State(start, jnp.full_like(ridge[:, 0], 0.5), live)
     return lax.while_loop(worthwhile, run, first).point
 
 
-def _proximal_step(coef: Array, slope: Array, l1: Array, rate: Array, factor: Array) -> Array:
+def _rounded(values: Array) -> Array:
+    return jnp.clip(values, -1e30, 1e30).astype(jnp.float32)
+
+
+def _proximal_step(model: _Model, old: _Iterate, rate: Array, factor: Array) -> Array:
     """The step under the curvature `diag(1 / rate) + factor factorᵀ`.
 
-    Given `along = factor · move` it is a soft threshold. That number is found for the signs as they
+    Given `along = factor · step` it is a soft threshold. That number is found for the signs as they
     are, and corrected by one Newton step; more of them save no proximal steps.
     """
-    free, threshold, lever = coef + rate * slope, rate * l1, rate * factor
-    kept = jnp.where(coef != 0, lever, 0)
-    along = jnp.vecdot(kept, slope - l1 * jnp.sign(coef)) / (1 + kept @ factor)
-    trial = soft_threshold(free - lever * along[:, None], threshold)
-    along += ((trial - coef) @ factor - along) / (1 + jnp.where(trial != 0, lever, 0) @ factor)
-    return soft_threshold(free - lever * along[:, None], threshold)
+    up, down, lever = model.up - old.change, model.down - old.change, rate * factor
+
+    def threshold(along: Array) -> Array:
+        push = along[:, None] * factor
+        return jnp.clip(model.back, old.move + rate * (up - push), old.move + rate * (down - push))
+
+    kept = jnp.where(old.move != model.back, lever, 0)
+    along = (
+        (kept * jnp.where(old.move > model.back, up, down))
+        @ jnp.ones_like(factor)
+        / (1 + kept @ factor)
+    )
+    trial = threshold(along)
+    kept = jnp.where(trial != model.back, lever, 0)
+    return threshold(along + ((trial - old.move) @ factor - along) / (1 + kept @ factor))

@@ -16,6 +16,8 @@ from jaxreg._src.solvers.sparse import proximal
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 
 _MAX_ROUNDS = 12
+# Steps on up to this many columns cost little beside a pass over X.
+_FIRST_CAPACITY = 256
 
 
 class _State(NamedTuple):
@@ -35,28 +37,46 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 
-    state = _State(start, live, jnp.int32(0))
-    for capacity in sorted({min(largest // 4, 256), largest}):
+    state, room = _State(start, live, jnp.int32(0)), 0
+    for capacity in [_FIRST_CAPACITY, largest] if largest > 2 * _FIRST_CAPACITY else [largest]:
+        # A Gram matrix of √(6p) columns costs as little as the pass that gathers them.
+        smaller = [capacity >> shift for shift in (3, 2, 1)]
+        sizes = [size for size in smaller if size > 2 * room and size * size >= 6 * p]
         room = capacity if capacity == largest else capacity // 2
-        run_round = partial(_round, problem, l1, l2, capacity)
+        run_round = partial(_round, problem, l1, l2, [*sizes, capacity])
         state = lax.while_loop(partial(has_work, room), run_round, state)
     return state.point
 
 
-def _round(problem: Problem, l1: Array, l2: Array, capacity: int, state: _State) -> _State:
+def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _State) -> _State:
+    """Take the least of `sizes` with room to spare, and pad it to the last."""
     point, (_, norms, cross, target) = state.point, problem.moments
     pressure = ratio(jnp.abs(point.correlation), l1) * state.pending[:, None]
-    urgency = jnp.where(point.coef != 0, jnp.inf, jnp.nan_to_num(pressure)).max(axis=0)
+    pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
+    urgency = jnp.where(point.coef != 0, jnp.inf, pressure).max(axis=0)
     # Only the order matters, and XLA's `top_k` is much faster in float32.
-    ids = lax.top_k(urgency.astype(jnp.float32), capacity)[1]
+    ids = lax.top_k(urgency.astype(jnp.float32), sizes[-1])[1]
+
+    def padded_gram(size: int) -> Array:
+        return jnp.pad(gram_of_columns(problem.design, ids[:size]), (0, len(ids) - size))
+
+    # Before a fit has explained what they share, far more columns want to enter than ever will.
+    used, wanting = jnp.any(point.coef != 0, axis=0).sum(), jnp.sum(urgency > 1)
+    needed = jnp.minimum(wanting + used // 2, 8 * used)
+    choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
+    gram = lax.switch(choice, [partial(padded_gram, size) for size in sizes])
+    size = jnp.array(sizes)[choice]
+
+    def chosen(values: Array) -> Array:
+        return jnp.where(jnp.arange(len(ids)) < size, values[..., ids], 0)
 
     # While columns that want to enter are left out, a rough answer is enough to find the next.
-    crowded = jnp.sum(urgency > 1) > capacity
+    crowded = wanting > size
     part = problem._replace(
-        moments=Moments(gram_of_columns(problem.design, ids), norms[ids], cross[ids], target),
+        moments=Moments(gram, chosen(norms), chosen(cross), target),
         tol=jnp.where(crowded, jnp.maximum(problem.tol, 0.02), problem.tol / 2),
     )
-    start = point._replace(coef=point.coef[:, ids], correlation=point.correlation[:, ids])
+    start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
     found = proximal.descend(part, l1[:, ids], l2[:, ids], state.pending, start)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)

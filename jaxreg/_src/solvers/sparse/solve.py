@@ -24,7 +24,14 @@ from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.solvers.batching import by_shape, in_turn, sweepable
 from jaxreg._src.solvers.solution import Limits, Solution
-from jaxreg._src.solvers.sparse import active_set, homotopy, proximal, screening, working_set
+from jaxreg._src.solvers.sparse import (
+    active_set,
+    homotopy,
+    proximal,
+    screening,
+    stretches,
+    working_set,
+)
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 from jaxreg._src.solvers.sparse.support import solve_on
 from jaxreg._src.status import Status
@@ -122,15 +129,15 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
             penalties,
             p,
         )
-    coef = jnp.zeros_like(l1) if lanes.start is None else design.to_standard(lanes.start)
-    coef = jnp.where(problem.moments.norms > 0, coef, 0)
+    descend = partial((screening if gram is None else proximal).descend, problem)
     zero = jnp.zeros(len(l1), jnp.int32)
-    if lanes.start is None:
-        _, _, cross, target = problem.moments
-        start = Point(coef, coef + cross, target + coef[:, 0], zero)
-    else:
-        start = problem.evaluate(coef, zero)
-    return (screening if gram is None else proximal).descend(problem, l1, l2, live, start)
+    if lanes.start is not None:
+        coef = jnp.where(problem.moments.norms > 0, design.to_standard(lanes.start), 0)
+        return descend(l1, l2, live, problem.evaluate(coef, zero))
+    coef, (_, _, cross, target) = jnp.zeros_like(l1), problem.moments
+    origin = Point(coef, coef + cross, target + coef[:, 0], zero)
+    # Without the Gram matrix, a shorter stretch also screens out more columns.
+    return stretches.follow(descend, l1, l2, live, origin, 25 if gram is None else 50)
 
 
 def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:

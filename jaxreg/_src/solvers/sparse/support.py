@@ -39,10 +39,10 @@ def _gathered(
     """Solve on the first `size` of the columns `ids`, with the matrix scaled to a unit diagonal."""
     chosen = ids[:size]
 
-    def product(X: Array, _: Array) -> Array:
-        return lax.optimization_barrier(X[:, chosen].T) @ X[:, chosen]
-
-    block = design.sum(product) if moments.gram is None else moments.gram[chosen][:, chosen]
+    if moments.gram is None:
+        block = design.sum_on(chosen, lambda X: lax.optimization_barrier(X.T) @ X)
+    else:
+        block = moments.gram[chosen][:, chosen]
     block = jnp.where(jnp.eye(size, dtype=bool), 1, symmetric.rescale(block, scale[:size]))
     lower = _damped_cholesky(block)
     solved = _refined(
