@@ -100,8 +100,9 @@ def tune(X, y, w, s):
 
 
 VERBS = [densities, least_squares, ridges, path, elastic_net, adam, robust, summaries]
-VERBS += [student_posterior, laplace_posterior, folds, leave_one_out, tune]
-CASES = [pytest.param(fn, TALL, id=fn.__name__) for fn in VERBS] + [
+VERBS += [student_posterior, laplace_posterior, folds, leave_one_out]
+CASES = [pytest.param(fn, TALL, id=fn.__name__) for fn in VERBS]
+CASES += [pytest.param(tune, TALL, id="tune", marks=pytest.mark.slow)] + [
     pytest.param(fn, WIDE, id=f"{fn.__name__}-wide", marks=pytest.mark.slow)
     for fn in (ridges, path, student_posterior)
 ]

@@ -136,12 +136,12 @@ SHARDED = [
     (ridge, AxisType.Auto),
     (lasso, AxisType.Explicit),
     (logistic, AxisType.Auto),
-    (posterior, AxisType.Explicit),
     (summarised, AxisType.Auto),
     pytest.param(ridge, AxisType.Explicit, marks=pytest.mark.slow),
     pytest.param(lasso, AxisType.Auto, marks=pytest.mark.slow),
     pytest.param(logistic, AxisType.Explicit, marks=pytest.mark.slow),
     pytest.param(posterior, AxisType.Auto, marks=pytest.mark.slow),
+    pytest.param(posterior, AxisType.Explicit, marks=pytest.mark.slow),
     pytest.param(summarised, AxisType.Explicit, marks=pytest.mark.slow),
 ]
 

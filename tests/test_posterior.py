@@ -131,6 +131,7 @@ def test_the_posterior_equals_numerical_integration_in_two_dimensions():
     assert_allclose(post.predictive([[4.0, 0, 0, 0]] * 5).log_prob(3.0), np.log(density))
 
 
+@pytest.mark.slow
 def test_ninety_percent_intervals_cover_ninety_percent():
     rng, count = np.random.default_rng(0), 4000
     X, new = rng.standard_normal((6, 4)) + 1, rng.standard_normal((1, 4))

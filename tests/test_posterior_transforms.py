@@ -55,6 +55,7 @@ def test_two_derivatives_pass_through_summaries_of_short_rank():
     check_derivatives(fn, (X, y, weights, np.array([0.7, 0.5, 0.1, 0.9])))
 
 
+@pytest.mark.slow
 def test_a_second_derivative_through_a_scan_matches_finite_differences():
     X, y, _ = rows((12, 3))
 

@@ -168,6 +168,7 @@ def test_folds_tune_a_lasso_penalty_for_each_feature(start):
     assert reached < min(map(error, np.geomspace(1, 100, 12))) - 0.02
 
 
+@pytest.mark.slow
 def test_the_optimum_has_exact_derivatives_in_the_data_and_in_closures():
     def outcome(X, y, weights, loc):
         tuned = tune(X, y, weights, lambda value: gaussian(value[1], loc, value[0]))

@@ -10,7 +10,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.infer import hmc
-from support import exact_fit, flat, plain
+from support import exact_fit, flat, plain, slow
 
 import jaxreg
 from jaxreg import Model, likelihoods, priors
@@ -73,7 +73,7 @@ def posterior_moments(X, y, penalty):
     return np.average(values, axis=0, weights=mass), cov
 
 
-@pytest.mark.parametrize("sampler", [numpyro_nuts, blackjax_nuts])
+@pytest.mark.parametrize("sampler", [numpyro_nuts, slow(blackjax_nuts)])
 def test_nuts_recovers_the_gaussian_posterior_and_the_bayesian_lasso(sampler):
     X, y = plain()
     X, noise = X[:, ::2] + 0.5, likelihoods.Normal(scale=2.0)

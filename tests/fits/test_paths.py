@@ -111,8 +111,7 @@ def test_a_float32_path_is_within_its_tolerance_wherever_it_says_so(kind, shape)
 
 @pytest.mark.parametrize(
     ("kind", "shape"),
-    [(kind, TALL) for kind in KINDS]
-    + [(kind, VERY_WIDE) if kind == "repeated" else slow(kind, VERY_WIDE) for kind in KINDS],
+    [(kind, TALL) for kind in KINDS] + [slow(kind, VERY_WIDE) for kind in KINDS],
     ids=str,
 )
 def test_every_point_of_an_elastic_net_path_is_optimal(kind, shape):

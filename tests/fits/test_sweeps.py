@@ -30,7 +30,7 @@ SWEPT = {
 SWEEPS = {name: jax.jit(jax.vmap(fit, (None, None, 0))) for name, (fit, _) in SWEPT.items()}
 
 
-@pytest.mark.parametrize("name", SWEPT)
+@pytest.mark.parametrize("name", some_slow(SWEPT, {"optax"}))
 def test_a_sweep_in_any_order_gives_the_exact_fits(name):
     X, y = plain()
     exact = np.stack([exact_fit(X, y, *SWEPT[name][1](strength)) for strength in GRID])
