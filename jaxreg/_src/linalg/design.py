@@ -18,6 +18,8 @@ from jaxreg._src.pytree import pytree, static
 
 T = TypeVar("T")
 
+_NARROW = 56  # columns
+
 
 class Units(NamedTuple):
     """A change of units. The mean is `shift + low`, so centring is exact at any offset."""
@@ -151,8 +153,10 @@ def gram_moments(design: Design) -> Moments:
     """All second moments, in one pass."""
 
     def sums(X: Array, y: Array) -> tuple[Tiles, list[Array], Array]:
-        strips = strips_of(X.T)  # The only copy of the block.
-        return lower_tiles(strips), [strip @ y for strip in strips], y @ y
+        strips = strips_of(X.T)
+        # A wide block is best copied only once. For a narrow one, the plain product gains more.
+        tiles = lower_tiles(strips) if X.shape[1] > _NARROW else [[strips[0] @ X]]
+        return tiles, [strip @ y for strip in strips], y @ y
 
     tiles, cross, target = design.sum(sums)
     gram = mirror(tiles)
