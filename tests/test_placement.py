@@ -11,6 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 from scipy import linalg
 from sklearn.linear_model import Lasso, Ridge
+from support import slow
 
 import jaxreg
 from jaxreg import likelihoods, priors
@@ -137,12 +138,12 @@ SHARDED = [
     (lasso, AxisType.Explicit),
     (logistic, AxisType.Auto),
     (summarised, AxisType.Auto),
-    pytest.param(ridge, AxisType.Explicit, marks=pytest.mark.slow),
-    pytest.param(lasso, AxisType.Auto, marks=pytest.mark.slow),
-    pytest.param(logistic, AxisType.Explicit, marks=pytest.mark.slow),
-    pytest.param(posterior, AxisType.Auto, marks=pytest.mark.slow),
-    pytest.param(posterior, AxisType.Explicit, marks=pytest.mark.slow),
-    pytest.param(summarised, AxisType.Explicit, marks=pytest.mark.slow),
+    slow(ridge, AxisType.Explicit),
+    slow(lasso, AxisType.Auto),
+    slow(logistic, AxisType.Explicit),
+    slow(posterior, AxisType.Auto),
+    slow(posterior, AxisType.Explicit),
+    slow(summarised, AxisType.Explicit),
 ]
 
 

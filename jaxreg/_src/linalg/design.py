@@ -80,14 +80,6 @@ class Design:
         """The sum of `fn(X, y)` over standardised blocks."""
         return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
 
-    def sum_on(self, ids: Array, fn: Callable[[Array], T]) -> T:
-        """The sum of `fn(X[:, ids])` over standardised blocks."""
-
-        def of_block(rows: Rows) -> T:
-            return fn(self.block(rows)[0].at[:, ids].get(mode="promise_in_bounds"))
-
-        return sum_blocks(of_block, self.rows, block_rows=rows_per_block(len(ids), len(ids)))
-
     def transposed(self) -> tuple[Array, Array]:
         """All the rows as `(Xᵀ, y)`, for wide data. XLA shares one copy among the callers."""
         X, y = self.block(self.rows)
@@ -165,7 +157,12 @@ def gram_moments(design: Design) -> Moments:
 
 def gram_of_columns(design: Design, ids: Array) -> Array:
     """The Gram matrix of the chosen columns."""
-    return mirror(design.sum_on(ids, lambda X: lower_tiles(strips_of(X.T))))
+
+    def tiles(rows: Rows) -> Tiles:
+        X = design.block(rows)[0].at[:, ids].get(mode="promise_in_bounds")
+        return lower_tiles(strips_of(X.T))
+
+    return mirror(sum_blocks(tiles, design.rows, block_rows=rows_per_block(len(ids), len(ids))))
 
 
 def column_moments(design: Design) -> Moments:

@@ -32,7 +32,7 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
     largest = min(p, max(2 * n, 256))
 
     def has_work(room: int, state: _State) -> Array:
-        fits = jnp.any(state.point.coef != 0, axis=0).sum() <= room
+        fits = _columns_in_use(state.point) <= room
         spent = state.point.steps.max() >= proximal.step_limit(problem)
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
@@ -48,6 +48,10 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
     return state.point
 
 
+def _columns_in_use(point: Point) -> Array:
+    return jnp.any(point.coef != 0, axis=0).sum()
+
+
 def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _State) -> _State:
     """Take the least of `sizes` with room to spare, and pad it to the last."""
     point, (_, norms, cross, target) = state.point, problem.moments
@@ -61,7 +65,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         return jnp.pad(gram_of_columns(problem.design, ids[:size]), (0, len(ids) - size))
 
     # Before a fit has explained what they share, far more columns want to enter than ever will.
-    used, wanting = jnp.any(point.coef != 0, axis=0).sum(), jnp.sum(urgency > 1)
+    used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)
     needed = jnp.minimum(wanting + used // 2, 8 * used)
     choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
     gram = lax.switch(choice, [partial(padded_gram, size) for size in sizes])

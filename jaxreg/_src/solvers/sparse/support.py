@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.design import Design, Moments
+from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import lane_max, when
 
@@ -38,9 +38,8 @@ def _gathered(
 ) -> Array:
     """Solve on the first `size` of the columns `ids`, with the matrix scaled to a unit diagonal."""
     chosen = ids[:size]
-
     if moments.gram is None:
-        block = design.sum_on(chosen, lambda X: lax.optimization_barrier(X.T) @ X)
+        block = gram_of_columns(design, chosen)
     else:
         block = moments.gram[chosen][:, chosen]
     block = jnp.where(jnp.eye(size, dtype=bool), 1, symmetric.rescale(block, scale[:size]))
