@@ -19,6 +19,7 @@ from jaxreg._src.solvers.sparse.problem import Point, Problem
 
 _FIRST_CAPACITY = 192
 _GROWTH = 4
+_FIRST_STRIDE = 16
 
 
 class _Task(NamedTuple):
@@ -70,9 +71,9 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
         def run_round(state: _State, intake: int = intake) -> _State:
             return _round(problem, task, intake, state)
 
-        state = state._replace(
-            working=_grow(state.working, capacity, p), stride=jnp.int32(intake // 2)
-        )
+        # Until the first columns are fitted, correlations say little about which enter next.
+        stride = intake // 2 if len(state.working.ids) else min(intake, _FIRST_STRIDE)
+        state = state._replace(working=_grow(state.working, capacity, p), stride=jnp.int32(stride))
         state = lax.while_loop(has_work, run_round, state)
 
     return state.points
@@ -162,6 +163,9 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     expected = jnp.where(task.weight > 0, jnp.where(spanned, 0, expected), urgency)
     urgency = jnp.where(passed, expected, urgency + missed * (1 + expected))
 
+    # Taking in a few missed columns mends the stretch. Many mean that it went much too far.
+    shorter = jnp.where(missed.sum() <= 4, path.pivots * 9 // 10, path.pivots // 2)
+
     solved = jnp.where(reached & passed, task.lanes[lanes], k)
     found = Point(
         task.scale
@@ -173,7 +177,7 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     return _State(
         working._replace(tableau=select(passed, path.end, working.tableau)),
         urgency,
-        jnp.clip(jnp.where(passed, state.stride * 5 // 4 + 1, path.pivots * 3 // 4), 1, intake),
+        jnp.clip(jnp.where(passed, state.stride * 7 // 5 + 1, shorter), 1, intake),
         state.done + passed * reached.sum(dtype=jnp.int32),
         state.pivots + passed * path.pivots,
         state.rounds + jnp.where(passed, 1, 8).astype(jnp.int32),
