@@ -18,8 +18,6 @@ from jaxreg._src.pytree import pytree, static
 
 T = TypeVar("T")
 
-_NARROW = 56  # columns
-
 
 class Units(NamedTuple):
     """A change of units. The mean is `shift + low`, so centring is exact at any offset."""
@@ -147,7 +145,7 @@ def gram_moments(design: Design) -> Moments:
     def sums(X: Array, y: Array) -> tuple[Tiles, list[Array], Array]:
         strips = strips_of(X.T)
         # A wide block is best copied only once. For a narrow one, the plain product gains more.
-        tiles = lower_tiles(strips) if X.shape[1] > _NARROW else [[strips[0] @ X]]
+        tiles = lower_tiles(strips) if len(strips) > 1 else [[strips[0] @ X]]
         return tiles, [strip @ y for strip in strips], y @ y
 
     tiles, cross, target = design.sum(sums)

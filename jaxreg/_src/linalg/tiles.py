@@ -11,8 +11,9 @@ Tiles = list[list[Array]]
 def strips_of(Z: Array) -> list[Array]:
     """The rows of Z in a few strips, each stored once to serve as either factor of a tile."""
     p = len(Z)
-    count = 1 if p < 160 else 2 if p < 256 else 4
-    width = 16 * math.ceil(max(p, 1) / count / 16)  # Whole vector registers.
+    # Even small tiles pay, since they run side by side where one small product takes one thread.
+    count = 1 if p < 32 else 2 if p <= 64 else 3 if p < 256 else 4
+    width = 8 * math.ceil(max(p, 1) / count / 8)  # Whole vector registers.
     # Left to itself, XLA would fold a transposed Z into a much slower form of the product.
     return [lax.optimization_barrier(Z[i * width : (i + 1) * width]) for i in range(count)]
 
