@@ -9,6 +9,12 @@ from jaxreg._src.linalg.design import Design, Moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 
 
+def most_gathered(design: Design) -> int:
+    """The most columns to form a Gram matrix of. Past 2n, an n × n system is much the smaller."""
+    n, p = design.shape
+    return min(p, max(2 * n, 256))
+
+
 class Point(NamedTuple):
     """Coefficients with what their optimality depends on. Each has a leading axis of lanes."""
 
@@ -45,7 +51,7 @@ class Problem(NamedTuple):
             return self.from_gram(coef, steps)
 
         def sums(X: Array, y: Array) -> tuple[Array, Array]:
-            residual = y - coef @ X.T
+            residual = y - (X @ coef.T).T  # For one lane, XLA is slower at `coef @ X.T`.
             return residual @ X, jnp.square(residual).sum(axis=-1)
 
         return Point(coef, *self.design.sum(sums), steps)

@@ -136,11 +136,8 @@ def _proximal_step(model: _Model, old: _Iterate, rate: Array, factor: Array) -> 
         return jnp.clip(model.back, old.move + rate * (up - push), old.move + rate * (down - push))
 
     kept = jnp.where(old.move != model.back, lever, 0)
-    along = (
-        (kept * jnp.where(old.move > model.back, up, down))
-        @ jnp.ones_like(factor)
-        / (1 + kept @ factor)
-    )
+    pull = kept * jnp.where(old.move > model.back, up, down)
+    along = pull @ jnp.ones_like(factor) / (1 + kept @ factor)  # Faster than XLA's `sum`.
     trial = threshold(along)
     kept = jnp.where(trial != model.back, lever, 0)
     return threshold(along + ((trial - old.move) @ factor - along) / (1 + kept @ factor))

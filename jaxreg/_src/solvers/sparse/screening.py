@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.design import Moments, gram_of_columns
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.solvers.sparse import proximal
-from jaxreg._src.solvers.sparse.problem import Point, Problem
+from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 
 _MAX_ROUNDS = 12
 # Steps on up to this many columns cost little beside a pass over X.
@@ -28,8 +28,7 @@ class _State(NamedTuple):
 
 def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
-    n, p = problem.design.shape
-    largest = min(p, max(2 * n, 256))
+    p, largest = problem.design.shape[1], most_gathered(problem.design)
 
     def has_work(room: int, state: _State) -> Array:
         fits = _columns_in_use(state.point) <= room

@@ -10,6 +10,7 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import lane_max, when
+from jaxreg._src.solvers.sparse.problem import most_gathered
 
 
 def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
@@ -18,8 +19,8 @@ def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector
     The matrix is damped by a rounding error. Along a direction in which it is singular, the result
     is thus modest if the system is consistent and very long if not.
     """
-    n, p = design.shape
-    largest = p if moments.gram is not None else min(p, max(2 * n, 256))
+    p = design.shape[1]
+    largest = p if moments.gram is not None else most_gathered(design)
     sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
     scale = support * inverse_root(moments.norms + l2)
     ids = jnp.argsort(~support, stable=True)[:largest]
