@@ -177,7 +177,7 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     return _State(
         working._replace(tableau=select(passed, path.end, working.tableau)),
         urgency,
-        jnp.clip(jnp.where(passed, state.stride * 7 // 5 + 1, shorter), 1, intake),
+        jnp.clip(jnp.where(passed, state.stride * 5 // 4 + 1, shorter), 1, intake),
         state.done + passed * reached.sum(dtype=jnp.int32),
         state.pivots + passed * path.pivots,
         state.rounds + jnp.where(passed, 1, 8).astype(jnp.int32),
