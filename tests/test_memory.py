@@ -18,6 +18,7 @@ WORK = {
     "LASSO path": swept(jaxreg.lasso),
     "posterior": lambda X, y: jaxreg.posterior(gaussian(1.0, 1.0), X, y),
     "evidence": lambda X, y: jaxreg.tune(lambda scales: gaussian(*scales), (1.0, 1.0), X, y),
+    "grid of penalties": jaxreg.l1_grid,
     "summary": jaxreg.summarize,
 }
 

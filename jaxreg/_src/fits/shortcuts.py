@@ -16,7 +16,7 @@ from jaxreg._src.fits.fit import ADVICE
 from jaxreg._src.fits.limits import as_limits, limit_requirements
 from jaxreg._src.fits.results import Fit, as_fit
 from jaxreg._src.inputs import Data, as_data, as_scalar
-from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import make_design
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.placement import verb
@@ -239,15 +239,19 @@ def _l1_grid(data: Data, ratio: Array | None, *, num: int, intercept: bool) -> t
     valid = checks.all_hold(_grid_requirements(data, ratio))
     design = make_design(jax.lax.stop_gradient(Rows(*data)), intercept)
     x_units, y_units = design.x_units, design.y_units
-    weights = jnp.ones_like(data.y) if data.weights is None else data.weights
-    X, y = (data.X - x_units.shift) - x_units.low, (data.y - y_units.shift) - y_units.low
-    if data.weights is not None:
-        X, y = select(weights > 0, (X, y), (0, 0))  # type: ignore[assignment]
-    cross = (weights * y) @ X
+
+    def sums(rows: Rows) -> tuple[Array, Array, Array, Array]:
+        weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+        X, y = (rows.X - x_units.shift) - x_units.low, (rows.y - y_units.shift) - y_units.low
+        if rows.weights is not None:
+            X, y = select(weights > 0, (X, y), (0, 0))  # type: ignore[assignment]
+        return (weights * y) @ X, weights @ X, weights @ y, weights.sum()
+
+    cross, x_sum, y_sum, total = sum_blocks(sums, Rows(*data))
     if intercept:
-        cross -= (weights @ y) * (weights @ X) / weights.sum()
+        cross -= y_sum * x_sum / total
     if ratio is None:
-        ratio = jnp.where(design.total < len(cross), 1e-2, 1e-4).astype(y.dtype)
-    grid = jnp.abs(cross).max(initial=0) * ratio ** jnp.linspace(0, 1, num, dtype=y.dtype)
+        ratio = jnp.where(design.total < len(cross), 1e-2, 1e-4).astype(cross.dtype)
+    grid = jnp.abs(cross).max(initial=0) * ratio ** jnp.linspace(0, 1, num, dtype=cross.dtype)
     valid &= design.finite
     return checks.poison(grid, valid), jnp.where(valid, Status.OK, Status.INVALID_INPUT)
