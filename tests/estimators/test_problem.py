@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxreg._src.estimators.problem import padded_shape
-from jaxreg.estimators import Ridge
+from jaxreg.estimators import Lasso, Ridge
 
 SIZES = [1, 2, 31, 33, 500, 513, 5000, 123_457, 10**7 + 1]
 
@@ -32,3 +32,9 @@ def test_overflow_is_an_error(arrays):
     X, y, weights = arrays
     with pytest.raises(ValueError, match="overflowed"):
         Ridge().fit(X, y * 1e300, weights * 1e300)
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_a_penalty_that_overflows_is_an_error(arrays):
+    with pytest.raises(ValueError, match="overflowed"):
+        Lasso(1e308).fit(*arrays)

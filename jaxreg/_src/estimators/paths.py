@@ -3,20 +3,26 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxreg._src import checks
 from jaxreg._src.estimators.arguments import NON_NEGATIVE, as_count, as_number
+from jaxreg._src.estimators.groups import Known, known_moments
 from jaxreg._src.estimators.problem import Problem, Target
 from jaxreg._src.fits import shortcuts
-from jaxreg._src.fits.fit import fit
-from jaxreg._src.fits.results import Fit
+from jaxreg._src.fits.limits import as_limits
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.precision import highest_precision
+from jaxreg._src.solvers import squares
+from jaxreg._src.solvers.solution import Penalty, Solution
 from jaxreg._src.status import Status
 
 # The paths of small problems are padded to a multiple of this, to share a program.
 _PATH_LENGTH = 100
+_OVERFLOW = "The fit overflowed. Rescale X, y or sample_weight."
 
 
 class Stop(NamedTuple):
@@ -72,7 +78,7 @@ def padded_penalties(problem: Problem, penalties: np.ndarray) -> np.ndarray:
 def report(status: np.ndarray) -> None:
     """Say what the core's statuses mean in an estimator's terms."""
     if np.any(status >= Status.DIVERGED):
-        raise ValueError("The fit overflowed. Rescale X, y or sample_weight.")
+        raise ValueError(_OVERFLOW)
     if np.any(status == Status.MAX_STEPS):
         message = "The solver stopped short of its tolerance. Raise max_iter, tol or alpha."
         checks.warn(ConvergenceWarning(message))
@@ -84,33 +90,51 @@ def report(status: np.ndarray) -> None:
 
 
 def _path(problem: Problem, program: Any, penalties: np.ndarray, *options: Any) -> Path:
-    scaled, units = problem.standardised()
+    if not np.isfinite(penalties).all():
+        raise ValueError(_OVERFLOW)
+    known = known_moments(problem, penalties)
+    scaled, units = (problem._replace(standardize=False) if known else problem).standardised()
     lanes, real = padded_penalties(problem, penalties), np.s_[:, : penalties.shape[-1]]
     if lanes.ndim == 2:
-        fits = scaled.run(program, *options, own=(lanes,))
+        fits = scaled.run(program, *options, own=(known, lanes))
     else:
-        fits = scaled.run(program, lanes, *options)
+        fits = scaled.run(program, lanes, *options, own=(known,))
     report(fits.status)
     coef, intercept = units.restore(fits.coef, fits.intercept)
     return Path(coef[real], intercept[real], fits.steps[real])
 
 
-def _ridge(target: Target, l2s: Array) -> Fit:
-    X, y, weights = target.X, target.y, target.weights
-    return jax.vmap(lambda l2: fit(target.ridge_model(l2), X, y, weights=weights))(l2s)
+def _ridge(target: Target, known: Known | None, l2s: Array) -> Solution:
+    return _sweep(target, known, Penalty(l2=jax.vmap(target.ridge_penalty)(l2s)), Stop())
 
 
-def _lasso(target: Target, l1s: Array, stop: Stop) -> Fit:
-    options = target.options | stop._asdict()
-    return jax.vmap(lambda l1: shortcuts.lasso(target.X, target.y, l1, **options))(l1s)
+def _lasso(target: Target, known: Known | None, l1s: Array, stop: Stop) -> Solution:
+    return _sweep(target, known, Penalty(l1s), stop)
 
 
-def _elastic_net(target: Target, strengths: Array, stop: Stop, l1_ratio: Array) -> Fit:
-    options = target.options | stop._asdict()
-    return jax.vmap(lambda l1, l2: shortcuts.elastic_net(target.X, target.y, l1, l2, **options))(
-        strengths * l1_ratio, strengths * (1 - l1_ratio)
-    )
+def _elastic_net(
+    target: Target, known: Known | None, strengths: Array, stop: Stop, l1_ratio: Array
+) -> Solution:
+    return _sweep(target, known, Penalty(strengths * l1_ratio, strengths * (1 - l1_ratio)), stop)
+
+
+@highest_precision
+def _sweep(target: Target, known: Known | None, penalties: Penalty, stop: Stop) -> Solution:
+    rows, intercept = Rows(target.X, target.y, target.weights), target.intercept
+    limits, reduced, sd = as_limits(*stop, rows.X.dtype), None, None
+    if known is not None:
+        part, sd = known
+        reduced = squares.Reduced(part.design(rows, intercept), part.moments, jnp.zeros(()))
+
+    def solve(penalty: Penalty) -> Solution:
+        if sd is not None:
+            l1, l2, _ = penalty
+            penalty = Penalty(None if l1 is None else l1 * sd, None if l2 is None else l2 * sd**2)
+        return squares.solve(rows, penalty, intercept, limits, reduced=reduced)
+
+    return jax.vmap(solve)(penalties)
 
 
 def _largest_l1(target: Target) -> Array:
-    return shortcuts.l1_grid(target.X, target.y, num=1, **target.options)
+    X, y, weights, _, intercept = target
+    return shortcuts.l1_grid(X, y, num=1, weights=weights, intercept=intercept)

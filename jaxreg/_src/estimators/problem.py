@@ -15,6 +15,8 @@ from jax import Array
 
 from jaxreg._src.densities import likelihoods, priors
 from jaxreg._src.densities.model import Model
+from jaxreg._src.linalg import parts
+from jaxreg._src.linalg.blocks import Rows
 
 # Up to this shape a fit takes less time than scikit-learn's checks on its input.
 _SMALL = (512, 32)
@@ -24,6 +26,8 @@ _MEDIUM = 2**16
 _FEW_TARGETS = 4
 # JAX takes a host array without copying it only at this alignment, in bytes.
 _ALIGNMENT = 64
+# A column that varies by less than this share of its mean is constant.
+ROUNDING = 8 * np.finfo(float).eps
 
 
 class Target(NamedTuple):
@@ -35,14 +39,13 @@ class Target(NamedTuple):
     real: Array  # which columns are not padding
     intercept: bool
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keywords that every shortcut takes."""
-        return {"weights": self.weights, "intercept": self.intercept}
+    def ridge_penalty(self, l2: Array) -> Array:
+        """Each column's penalty. Padding has one even at `l2 = 0`, where it would cost rank."""
+        return jnp.where(self.real | (l2 > 0), l2, 1)
 
     def ridge_model(self, l2: Array) -> Model:
-        """Ridge as a model. Padding is penalised even at `l2 = 0`, where it would cost rank."""
-        scale = jnp.where(self.real | (l2 > 0), jax.lax.rsqrt(l2), 1)
+        """Ridge as a model."""
+        scale = jax.lax.rsqrt(self.ridge_penalty(l2))
         noise = likelihoods.Normal(scale=1.0)
         return Model(noise, priors.Normal(scale=scale), intercept=self.intercept)
 
@@ -59,6 +62,13 @@ class Units(NamedTuple):
         return coef, (0 if intercept is None else intercept) - coef @ self.shift
 
 
+class Groups(NamedTuple):
+    """The moments of groups of rows, each of which a fit either keeps or leaves out."""
+
+    stacked: parts.Part  # leading with (targets, groups)
+    leaders: np.ndarray  # one row of each group
+
+
 class Problem(NamedTuple):
     """Checked data: `X` is (n, p), `Y` is (targets, n) and `weights` is (n,)."""
 
@@ -68,11 +78,28 @@ class Problem(NamedTuple):
     intercept: bool
     standardize: bool
     padded: np.ndarray  # the array of which X is a corner
+    groups: Groups | None = None
 
     @property
     def is_small(self) -> bool:
         """Whether compiling, and not arithmetic, is all that costs time."""
         return self.padded.shape == _SMALL
+
+    @property
+    def is_large(self) -> bool:
+        """Whether arithmetic costs enough to repay another compilation."""
+        return self.X.size > _MEDIUM
+
+    @property
+    def has_many_targets(self) -> bool:
+        """Whether the targets are solved together, and not one after another."""
+        return len(self.Y) > _FEW_TARGETS and not self.is_small
+
+    @property
+    def rows(self) -> Rows:
+        """The padded data, where y leads with the targets."""
+        spare = (0, len(self.padded) - len(self.weights))
+        return Rows(self.padded, np.pad(self.Y, ((0, 0), spare)), np.pad(self.weights, spare))  # type: ignore[arg-type]
 
     def standardised(self) -> tuple[Self, Units]:
         """The problem that the solver gets, which depends on the weights."""
@@ -84,7 +111,7 @@ class Problem(NamedTuple):
         X, padded = _pad(self.X)
         X -= units.shift
         X /= units.scale
-        return self._replace(X=X, padded=padded, standardize=False), units
+        return self._replace(X=X, padded=padded, standardize=False, groups=None), units
 
     def run(self, program: Callable[..., Any], *shared: Any, own: tuple[Any, ...] = ()) -> Any:
         """`program(target, *own, *shared)` in float64, as NumPy arrays that lead with the targets.
@@ -94,14 +121,12 @@ class Problem(NamedTuple):
             *shared: Arguments for every target.
             own: Arguments that lead with the targets.
         """
-        rows, columns = self.padded.shape
-        spare = rows - len(self.weights)
-        real = np.arange(columns) < self.X.shape[1]
-        common = self.padded, np.pad(self.weights, (0, spare)), real, shared
-        each = np.pad(self.Y, ((0, 0), (0, spare))), own
+        X, Y, weights = self.rows
+        real = np.arange(X.shape[1]) < self.X.shape[1]
+        common, each = (X, weights, real, shared), (Y, own)
         call = functools.partial(_compiled, program, self.intercept, common)
         with jax.enable_x64(True):
-            if len(self.Y) > _FEW_TARGETS and not self.is_small:
+            if self.has_many_targets:
                 return jax.tree.map(np.array, call(each))
             results = [call(take(each, index)) for index in range(len(self.Y))]
             return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
@@ -132,7 +157,7 @@ def mean_and_sd(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     offset = share @ centred
     centred -= offset
     mean, sd = anchor + offset * unit, np.sqrt(share @ np.square(centred, out=centred)) * unit
-    return mean, np.where(unit > 8 * np.finfo(float).eps * np.abs(mean), sd, 0)
+    return mean, np.where(unit > ROUNDING * np.abs(mean), sd, 0)
 
 
 def padded_shape(n: int, p: int) -> tuple[int, int]:
@@ -140,10 +165,10 @@ def padded_shape(n: int, p: int) -> tuple[int, int]:
     if n <= _SMALL[0] and p <= _SMALL[1]:
         return _SMALL
     bits = 1 if n * p <= _MEDIUM else 5
-    return _round_up(n, bits), _round_up(max(p, 1), bits)
+    return round_up(n, bits), round_up(max(p, 1), bits)
 
 
-def _round_up(size: int, bits: int) -> int:
+def round_up(size: int, bits: int) -> int:
     """The least number from `size` up that has this many significant bits."""
     step = 1 << max(size.bit_length() - bits, 0)
     return -(-size // step) * step

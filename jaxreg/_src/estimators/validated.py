@@ -2,7 +2,6 @@
 
 import functools
 import numbers
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.model_selection import check_cv
 from jaxreg._src.estimators import arguments, folds, paths
 from jaxreg._src.estimators.arguments import FRACTION, NON_NEGATIVE, OPEN_FRACTION
 from jaxreg._src.estimators.base import Regressor
+from jaxreg._src.estimators.groups import share_grams
 from jaxreg._src.estimators.problem import Problem
 from jaxreg._src.pytree import public
 
@@ -40,7 +40,10 @@ class _Validated(Regressor):
             raise ValueError(f'rule is {self.rule!r}, but must be "min" or "1se".')
         if groups is not None and not hasattr(self.cv, "split"):
             raise ValueError(f"cv={self.cv!r} would ignore groups. Pass cv=GroupKFold().")
-        return self._store(*self._select(problem, self._splits(X, y, groups)))
+        splits = self._splits(X, y, groups)
+        if splits is not None:
+            problem = share_grams(problem, splits)
+        return self._store(*self._select(problem, splits))
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """`(lower, upper)` for a new target at each row, from the out-of-fold residuals.
@@ -147,13 +150,13 @@ def _validate_ridge(
         raise ValueError("Leave-one-out needs two rows of positive weight, but X has 1 sample.")
     if not problem.standardize:
         return folds.ridge_leave_one_out(problem, alphas)
-    count = len(rows) if len(rows) <= _MOST_REFITS else 10
-    return folds.by_refitting(problem, solve, _deal(rows, count), by_weight=True)
+    splits = _deal(rows, len(rows) if len(rows) <= _MOST_REFITS else 10)
+    return folds.by_refitting(share_grams(problem, splits), solve, splits, by_weight=True)
 
 
-def _deal(rows: np.ndarray, count: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+def _deal(rows: np.ndarray, count: int) -> Splits:
     hands = np.arange(len(rows)) % count
-    return ((rows[hands != fold], rows[hands == fold]) for fold in range(count))
+    return [(rows[hands != fold], rows[hands == fold]) for fold in range(count)]
 
 
 class _SparseCV(_Validated):

@@ -25,6 +25,10 @@ class Part(NamedTuple):
     y_units: Units
     moments: Moments
 
+    def design(self, rows: Rows, intercept: bool) -> Design:
+        """The design of `rows`, where those outside this part have weight zero."""
+        return Design(rows, self.x_units, self.y_units, self.total, intercept)
+
 
 def reduce_part(whole: Design, rows: Rows) -> Part:
     """Reduce some of the rows of `whole`. A part of no weight is all zeros."""
@@ -37,24 +41,25 @@ def reduce_part(whole: Design, rows: Rows) -> Part:
     return Part(own.total, x_units, y_units, moments)
 
 
-def unite(whole: Design, parts: Part, chosen: Array, rows: Rows) -> tuple[Design, Moments]:
-    """The design and moments of `rows`, which are the chosen ones of the stacked parts."""
+def unite(parts: Part, chosen: Array) -> Part:
+    """The union of the chosen ones of the stacked parts."""
     totals = jnp.where(chosen, parts.total, 0)
-    x_units, x_spread = _pool(parts.x_units, totals, whole.x_units.unit)
-    y_units, y_spread = _pool(parts.y_units, totals, whole.y_units.unit)
+    x_units, x_spread = _pool(parts.x_units, totals)
+    y_units, y_spread = _pool(parts.y_units, totals)
     counted = chosen.astype(totals.dtype)
     gram, _, cross, target = jax.tree.map(lambda a: jnp.tensordot(counted, a, 1), parts.moments)
     gram += x_spread.T @ x_spread
     moments = Moments(
         gram, jnp.diagonal(gram), cross + y_spread @ x_spread, target + y_spread @ y_spread
     )
-    return Design(rows, x_units, y_units, totals.sum(), whole.intercept), moments
+    return Part(totals.sum(), x_units, y_units, moments)
 
 
-def _pool(means: Units, totals: Array, unit: Array) -> tuple[Units, Array]:
+def _pool(means: Units, totals: Array) -> tuple[Units, Array]:
     """The common mean, and each part's standardised distance from it times its root weight."""
     # About one part's mean, a column that is constant in the union is centred to exactly zero.
-    anchor = means.shift[jnp.argmax(totals)]
+    heaviest = jnp.argmax(totals)
+    anchor, unit = means.shift[heaviest], means.unit[heaviest]
     offsets = (means.shift - anchor) + means.low
     offset = totals @ offsets / totals.sum()
     spread = (jnp.sqrt(totals) * ((offsets - offset) / unit).T).T

@@ -92,10 +92,10 @@ def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition)
 
     def solve(fold: Array) -> Solution:
         training = whole.rows._replace(weights=_training_weights(weighted, folds, fold))
-        design, moments = parts.unite(whole, stacked, jnp.arange(len(folds)) != fold, training)
-        reduced = squares.Reduced(design, moments, carried)
+        union = parts.unite(stacked, jnp.arange(len(folds)) != fold)
+        reduced = squares.Reduced(union.design(training, intercept), union.moments, carried)
         if penalty.loc is not None:
-            moved = design.x_units.shift - whole.x_units.shift
+            moved = union.x_units.shift - whole.x_units.shift
             reduced = _raise_targets(reduced, jnp.sum(moved * lax.stop_gradient(penalty.loc)))
         own = rows._replace(weights=_training_weights(rows, folds, fold))
         return squares.solve(own, penalty, intercept, reduced=reduced)
