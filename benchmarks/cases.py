@@ -111,6 +111,7 @@ CASES = {
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
+    "estimator": _other("LassoCV from NumPy, 10 folds", tasks.LASSO_ESTIMATOR, l1_path, _tall),
     "lasso-diabetes": _on(_PATH, "diabetes", _real("diabetes")),
     "lasso-cancer": _on(_PATH, "breast cancer", _real("breast_cancer", standardise=True)),
     "lasso-digits": _on(_PATH, "digits", _real("digits")),

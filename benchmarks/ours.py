@@ -43,6 +43,14 @@ def lasso_folds(X, y, l1, l2):
     return scores.mean, scores.status
 
 
+def lasso_estimator(X, y, l1, l2):
+    """It takes NumPy arrays, and also fits all the rows. It reports no status."""
+    from jaxreg.estimators import LassoCV  # Here, so that other cases do not hold scikit-learn.
+
+    alphas = l1 / (len(y) - len(y) / FOLDS)
+    return LassoCV(alphas=alphas, cv=FOLDS).fit(X, y).mse_mean_, jaxreg.Status.OK
+
+
 def ridge_loo(X, y, l1, l2):
     def least_loss(y):
         scores = jax.vmap(lambda l2: _validate(priors.Normal(scale=l2**-0.5), X, y, "loo"))(l2)

@@ -27,6 +27,8 @@ def speed(name, arrays, duration, *, every_way, beside_gram):
     """The answer and the time for each way of calling one of `ours`."""
     fn, ways = getattr(ours, name), {}
     jax.block_until_ready(jax.device_put(0.0))  # Starting the backend is not compiling.
+    if fn is ours.lasso_estimator:  # It compiles for itself.
+        return {"jit": _call(fn, arrays, duration)}, {}
     if every_way:
         ways["numpy"] = _call(fn, arrays, duration)
     ways["jit"] = _compile_and_call(fn, arrays, duration)
