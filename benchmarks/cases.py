@@ -108,6 +108,7 @@ CASES = {
     "lasso-thin": _on(_PATH, "seed 1", _made(50_000, 50, seed=1)),
     "lasso-collinear": _on(_PATH, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
+    "one-lasso-large": _on(_ONE, "seed 5", _made(1_000, 5_000, seed=5)),
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),

@@ -17,8 +17,8 @@ from jaxreg._src.solvers.sparse import homotopy
 from jaxreg._src.solvers.sparse.homotopy import Segment, Tableau
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 
-_FIRST_CAPACITY = 192
-_GROWTH = 4
+_LEAST_CAPACITY, _LEAST_INTAKE = 192, 96
+_GROWTH = 3.25
 _FIRST_STRIDE = 16
 
 
@@ -95,12 +95,14 @@ def _begin(task: _Task) -> _State:
 
 def _capacities(rank: int, p: int) -> list[tuple[int, int]]:
     """Growing pairs of capacity and intake per round. The last holds any LASSO solution."""
-    intake = min(max(rank // 4, 96), p)
-    sizes, capacity = [], _FIRST_CAPACITY
-    while 2 * capacity <= rank + intake:
-        sizes.append((capacity, capacity // 2))
-        capacity *= _GROWTH
-    return [*sizes, (rank + intake, intake)]
+    intake = min(max(rank // 4, _LEAST_INTAKE), p)
+    sizes = [(rank + intake, intake)]
+    # A round costs the square of its capacity, and each size compiles anew. So they are few, and
+    # are spaced from the last one down, which leaves no long jump before it.
+    while sizes[0][0] >= (2 if len(sizes) == 1 else _GROWTH) * _LEAST_CAPACITY:
+        capacity = max(int(sizes[0][0] / _GROWTH), _LEAST_CAPACITY)
+        sizes.insert(0, (capacity, max(capacity // 4, _LEAST_INTAKE)))
+    return sizes
 
 
 def _grow(working: _Set, capacity: int, p: int) -> _Set:
