@@ -92,7 +92,7 @@ def test_each_target_keeps_its_own_moments(standardize, data):
 
 
 @pytest.mark.filterwarnings("ignore:The columns of X are linearly dependent")
-@pytest.mark.parametrize("fault", ["rounding", "huge", "tiny", "dependent", "no intercept"])
+@pytest.mark.parametrize("fault", ["rounding", "huge", "tiny", "dependent", "no intercept", "vast"])
 def test_standardising_is_that_of_a_single_fit_where_a_penalty_cannot_stand_in(fault, data):
     X, y, weights = data
     X[:, 0] = {
@@ -100,9 +100,10 @@ def test_standardising_is_that_of_a_single_fit_where_a_penalty_cannot_stand_in(f
         "huge": 1e170 * X[:, 0],
         "tiny": 1e-170 * X[:, 0],
         "dependent": 64 * X[:, 1],
-        "no intercept": X[:, 0],
-    }[fault]
-    alpha = 0.0 if fault == "dependent" else 30.0
+    }.get(fault, X[:, 0])
+    alpha = {"dependent": 0.0, "vast": 1e308}.get(fault, 30.0)
     options = {"standardize": True, "fit_intercept": fault != "no intercept"}
     model = RidgeCV([alpha], cv=4, **options).fit(X, y, weights)
-    assert_allclose(model.coef_, Ridge(alpha, **options).fit(X, y, weights).coef_, rtol=1e-8)
+    single = Ridge(alpha, **options).fit(X, y, weights)
+    assert_allclose(model.coef_, single.coef_, rtol=1e-8)
+    assert_allclose(model.intercept_, single.intercept_, rtol=1e-8)

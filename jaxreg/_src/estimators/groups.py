@@ -62,7 +62,8 @@ def known_moments(problem: Problem, penalties: np.ndarray) -> Known | None:
     # Only the rows tell whether a nearly constant column is rounding. Nor can a penalty stand in
     # for standardising if it leaves the range, or if it is zero and the least norm decides.
     plain = (sd > ROUNDING * np.abs(part.x_units.shift)) & (sd > 1e-50) & (sd < 1e50)
-    if not (penalties.all() and np.all(plain | (sd == 0))):
+    in_range = np.all((penalties > 1e-200) & (penalties < 1e200))
+    if not (in_range and np.all(plain | (sd == 0))):
         return None
     return Known(part, np.where(plain, sd, 1))
 
