@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._src.estimators.problem import ROUNDING, Groups, Problem, round_up
 from jaxreg._src.linalg import parts
@@ -41,11 +40,9 @@ def share_grams(problem: Problem, splits: Sequence[tuple[Any, Any]]) -> Problem:
     # Groups are padded to the largest, which for very unequal ones costs as much as refitting.
     if len(groups) * size > (len(splits) + 1) * rows / 2:
         return problem
-    members = np.stack([np.pad(group, (0, size - len(group)), "edge") for group in groups])
-    real = np.arange(size) < np.array([len(group) for group in groups])[:, None]
-    weights = problem.weights[members] * real
+    members = np.stack([np.pad(ids, (0, size - len(ids)), constant_values=rows) for ids in groups])
     with jax.enable_x64(True):
-        stacked = _reduce(problem.rows, members, weights, problem.intercept)
+        stacked = _reduce(problem.rows, members, problem.intercept)
     return problem._replace(groups=Groups(stacked, members[:, 0]))
 
 
@@ -87,14 +84,6 @@ _unite = jax.jit(jax.vmap(parts.unite, (0, None)))
 
 
 @functools.partial(jax.jit, static_argnames="intercept")
-@functools.partial(jax.vmap, in_axes=(Rows(None, 0, None), None, None, None))  # type: ignore[arg-type]
-def _reduce(rows: Rows, members: Array, weights: Array, intercept: bool) -> parts.Part:
-    whole = make_design(rows, intercept)
-
-    def reduce_group(group: tuple[Array, Array]) -> parts.Part:
-        ids, own = group
-        X, y = (jnp.take(leaf, ids, axis=0, mode="clip") for leaf in (rows.X, rows.y))
-        return parts.reduce_part(whole, Rows(X, y, own))
-
-    stacked: parts.Part = lax.map(reduce_group, (members, weights))
-    return stacked
+@functools.partial(jax.vmap, in_axes=(Rows(None, 0, None), None, None))  # type: ignore[arg-type]
+def _reduce(rows: Rows, members: Array, intercept: bool) -> parts.Part:
+    return parts.reduce_parts(make_design(rows, intercept), members)

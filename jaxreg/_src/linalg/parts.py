@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make_design
@@ -30,7 +30,21 @@ class Part(NamedTuple):
         return Design(rows, self.x_units, self.y_units, self.total, intercept)
 
 
-def reduce_part(whole: Design, rows: Rows) -> Part:
+def reduce_parts(whole: Design, members: Array) -> Part:
+    """The stacked parts with these rows, `(parts, size)`. An index past the end is padding."""
+    rows = whole.rows
+    if rows.weights is None:
+        rows = rows._replace(weights=jnp.ones_like(rows.y))
+
+    def reduce(ids: Array) -> Part:
+        own = jax.tree.map(lambda leaf: leaf.at[ids].get(mode="fill", fill_value=0), rows)
+        return _reduce_part(whole, own)
+
+    stacked: Part = lax.map(reduce, members)
+    return stacked
+
+
+def _reduce_part(whole: Design, rows: Rows) -> Part:
     """Reduce some of the rows of `whole`. A part of no weight is all zeros."""
     own = make_design(rows, whole.intercept)
     x_units = own.x_units._replace(unit=whole.x_units.unit)

@@ -79,25 +79,16 @@ def _shares_grams(X: Array, k: int) -> bool:
 def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition) -> FoldSolver:
     """Fit each fold from the other folds' Gram matrices, so that each row is multiplied once."""
     whole, _, carried = squares.reduce(rows, penalty.loc, intercept)
-    weighted = (
-        whole.rows
-        if rows.weights is not None
-        else whole.rows._replace(weights=jnp.ones_like(rows.y))
-    )
-
-    def reduce_fold(fold: Array) -> parts.Part:
-        return parts.reduce_part(whole, jax.tree.map(lambda a: folds.held_rows(a, fold), weighted))
-
-    stacked = lax.map(reduce_fold, jnp.arange(len(folds)))
+    stacked = parts.reduce_parts(whole, folds.members)
 
     def solve(fold: Array) -> Solution:
-        training = whole.rows._replace(weights=_training_weights(weighted, folds, fold))
+        own = rows._replace(weights=_training_weights(rows, folds, fold))
+        training = whole.rows._replace(weights=_training_weights(whole.rows, folds, fold))
         union = parts.unite(stacked, jnp.arange(len(folds)) != fold)
         reduced = squares.Reduced(union.design(training, intercept), union.moments, carried)
         if penalty.loc is not None:
             moved = union.x_units.shift - whole.x_units.shift
             reduced = _raise_targets(reduced, jnp.sum(moved * lax.stop_gradient(penalty.loc)))
-        own = rows._replace(weights=_training_weights(rows, folds, fold))
         return squares.solve(own, penalty, intercept, reduced=reduced)
 
     return solve
