@@ -107,3 +107,24 @@ def test_standardising_is_that_of_a_single_fit_where_a_penalty_cannot_stand_in(f
     single = Ridge(alpha, **options).fit(X, y, weights)
     assert_allclose(model.coef_, single.coef_, rtol=1e-8)
     assert_allclose(model.intercept_, single.intercept_, rtol=1e-8)
+
+
+def test_a_tiny_column_of_mean_zero_is_still_standardised(data):
+    X, y, _ = data
+    X[:, 0] = 0
+    X[10:12, 0] = 1, -1
+    plain = RidgeCV([1.0], cv=4, standardize=True).fit(X, y)
+    X[:, 0] *= 1e-200
+    tiny = RidgeCV([1.0], cv=4, standardize=True).fit(X, y)
+    assert_allclose(tiny.coef_[0], 1e200 * plain.coef_[0], rtol=1e-8)
+    assert_allclose(tiny.mse_mean_, plain.mse_mean_, rtol=1e-8)
+
+
+def test_a_held_out_outlier_does_not_erase_its_column_from_the_training_rows(data):
+    X, y, _ = data
+    X[-1, 0] = 1e200
+    train, test = np.arange(1000), np.arange(1000, N - 1)
+    model = RidgeCV([1.0], cv=[(train, test)] * 2).fit(X, y)
+    peer = linear_model.Ridge(1.0).fit(X[train], y[train])
+    assert count_groups(model.cv, X, y, np.ones(N)) == 2
+    assert_allclose(model.mse_mean_, np.mean((peer.predict(X[test]) - y[test]) ** 2), rtol=1e-7)

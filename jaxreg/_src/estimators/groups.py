@@ -53,6 +53,8 @@ def known_moments(problem: Problem, penalties: np.ndarray) -> Known | None:
     stacked, leaders = problem.groups
     with jax.enable_x64(True):
         part = jax.device_get(_unite(stacked, problem.weights[leaders] > 0))
+    if _underflows(problem, part):
+        return None
     if not problem.standardize:
         return Known(part, None)
     sd = np.sqrt(part.moments.norms / part.total[:, None]) * part.x_units.unit
@@ -63,6 +65,13 @@ def known_moments(problem: Problem, penalties: np.ndarray) -> Known | None:
     if not (in_range and np.all(plain | (sd == 0))):
         return None
     return Known(part, np.where(plain, sd, 1))
+
+
+def _underflows(problem: Problem, part: parts.Part) -> bool:
+    """Whether a column that varies has lost its squares, in units that were chosen for all rows."""
+    faint = np.asarray(part.moments.norms)[0, : problem.X.shape[1]] < 1e-250
+    values = problem.X[np.ix_(problem.weights > 0, faint)]
+    return bool(np.any(values != values[0] * problem.intercept))
 
 
 def _group_rows(
