@@ -116,7 +116,9 @@ def exact_fit(X, y, l1=0.0, l2=0.0, *, weights=None, intercept=True):
             on, coef = np.flatnonzero(signs), precise(np.zeros(p))
             if len(on):
                 block, rhs = hessian[np.ix_(on, on)], (cross - l1 * signs)[on]
-                coef[on] = list(mpmath.lu_solve(block.tolist(), rhs.tolist()))
+                size = block.diagonal() ** 0.5  # mpmath takes a badly scaled matrix for singular.
+                block, rhs = block / size / size[:, None], rhs / size
+                coef[on] = list(mpmath.lu_solve(block.tolist(), rhs.tolist())) / size
             at_rest = abs(cross - hessian @ coef) <= l1
             if np.where(signs, l1 * coef * signs >= 0, at_rest).all():
                 return np.append(coef, y_mean - x_mean @ coef).astype(float)

@@ -15,7 +15,8 @@ from jaxreg._src.densities.model_checks import model_requirements, without_unwei
 from jaxreg._src.fits import terms
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import make_design
+from jaxreg._src.linalg.design import Design, make_design
+from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.solve import Outcome, minimise
@@ -45,7 +46,7 @@ def solve(
     x_shift, y_mean = design.x_units.shift, design.y_units.shift
     origin = y_mean if type(model.likelihood) in _LOCATION_FAMILIES else jnp.zeros_like(y_mean)
     centred = Data(data.X - x_shift, data.y - origin, data.weights)
-    objective = _objective(*without_unweighted_rows(model, centred), design.x_units.unit)
+    objective = _objective(*without_unweighted_rows(model, centred), design)
 
     fixed, init, limits = lax.stop_gradient((objective, init, limits))
     start = _cold_start(fixed, y_mean)
@@ -66,19 +67,24 @@ def solve(
     return Solution(coef, intercept, origin * jnp.nan, outcome.steps, outcome.optimality, status)
 
 
-def _objective(model: Model, data: Data, unit: Array) -> Objective:
-    zero = jnp.zeros_like(unit)
+def _objective(model: Model, data: Data, design: Design) -> Objective:
+    zero = jnp.zeros_like(design.x_units.unit)
     l1, l2, loc = terms.penalty_of(model.prior)
+    prior = None if terms.has_penalty(model.prior) else model.prior
+    if prior is not None:  # Any coefficient may have some curvature.
+        design = with_room_for(design, jnp.ones_like(zero))
+    elif l2 is not None:
+        design = with_room_for(design, lax.stop_gradient(l2))
     return Objective(
         X=data.X,
         y=data.y,
         weights=jnp.ones_like(data.y) if data.weights is None else data.weights,
-        unit=unit,
+        unit=design.x_units.unit,
         likelihood=model.likelihood,
         l1=None if l1 is None else l1 + zero,
         l2=None if l2 is None else l2 + zero,
         loc=zero if loc is None else loc + zero,
-        prior=None if terms.has_penalty(model.prior) else model.prior,
+        prior=prior,
         intercept=model.intercept,
     )
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
@@ -43,6 +44,11 @@ class Moments(NamedTuple):
     def finite(self) -> Array:
         """Whether the data hold no NaN or infinity."""
         return jnp.isfinite(self.norms).all() & jnp.isfinite(self.target)
+
+    def rescale(self, x: Array, y: Array | float = 1) -> "Moments":
+        """The moments once the columns are multiplied by `x`, (p,), and the target by `y`."""
+        gram = None if self.gram is None else symmetric.rescale(self.gram, x)
+        return Moments(gram, self.norms * x * x, self.cross * x * y, self.target * y * y)
 
 
 @pytree()
@@ -103,25 +109,28 @@ def row_major(matrix: Array) -> Array:
 
 
 def make_design(rows: Rows, intercept: bool) -> Design:
-    """Find the units in one pass. Without an intercept nothing is centred."""
+    """Find the units. Without an intercept nothing is centred."""
     total = jnp.asarray(len(rows.y), rows.y.dtype) if rows.weights is None else rows.weights.sum()
     # Means are taken about a real row, so a constant column is centred to exactly zero.
     x_anchor, y_anchor = (leaf.max(axis=0) for leaf in map_shards(_heaviest_row, rows))
 
-    def sums(shard: Rows) -> tuple[Array, Array]:
-        return _weighted_sum(shard.X, x_anchor, shard), _weighted_sum(shard.y, y_anchor, shard)
+    def sums(part: Rows) -> list[Array]:
+        terms = part.X - x_anchor, jnp.abs(part.X), part.y - y_anchor, jnp.abs(part.y)
+        return [_weighted_sum(term, part.weights) for term in terms]
 
-    def units(anchor: Array, offset: Array) -> Units:
-        unit = power_of_two(jnp.maximum(jnp.abs(anchor), jnp.abs(offset)))
+    def units(anchor: Array, offset: Array, size: Array) -> Units:
+        # The mean cannot stand in for the size: in a standardised column it is only rounding.
+        unit = power_of_two(jnp.maximum(jnp.abs(anchor), size))
         if intercept:
             return Units(*two_sum(anchor, offset), unit)
-        return Units(jnp.zeros_like(unit), 0 * offset, unit)  # zero, but NaN for `finite`
+        return Units(jnp.zeros_like(unit), 0 * size, unit)  # zero, but NaN for `finite`
 
     if rows.weights is None:
-        x_sum, y_sum = (leaf.sum(axis=0) for leaf in map_shards(sums, rows))
+        totals = [leaf.sum(axis=0) for leaf in map_shards(sums, rows)]
     else:  # Masking defeats XLA's fused reduction, which would then copy X.
-        x_sum, y_sum = sum_blocks(sums, rows)
-    x_units, y_units = units(x_anchor, x_sum / total), units(y_anchor, y_sum / total)
+        totals = sum_blocks(sums, rows)
+    x_offset, x_size, y_offset, y_size = (leaf / total for leaf in totals)
+    x_units, y_units = units(x_anchor, x_offset, x_size), units(y_anchor, y_offset, y_size)
     return Design(rows, x_units, y_units, total, intercept)
 
 
@@ -133,10 +142,10 @@ def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
     return jnp.where(present, rows.X[index], -jnp.inf), jnp.where(present, rows.y[index], -jnp.inf)
 
 
-def _weighted_sum(values: Array, anchor: Array, rows: Rows) -> Array:
-    if rows.weights is None:
-        return (values - anchor).sum(axis=0)
-    return rows.weights @ select(rows.weights > 0, values - anchor, jnp.zeros((), values.dtype))
+def _weighted_sum(values: Array, weights: Array | None) -> Array:
+    if weights is None:
+        return values.sum(axis=0)
+    return weights @ select(weights > 0, values, jnp.zeros((), values.dtype))
 
 
 def gram_moments(design: Design) -> Moments:

@@ -14,6 +14,7 @@ from jaxreg._src.linalg.design import Design, Moments, residual_squares
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.linalg.lanes import redo, when
+from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
 from jaxreg._src.linalg.refine import refine
 from jaxreg._src.solvers import dual
@@ -36,12 +37,6 @@ def is_wide(design: Design, l2: Array | None) -> bool:
     """Whether to work with the n × n kernel rather than the p × p Gram matrix."""
     n, p = design.shape
     return p > max(2 * n, 128) and (l2 is None or l2.ndim < 2)
-
-
-def standard_precision(design: Design, precision: Array) -> Array:
-    """A `(p,)` or `(p, p)` precision in standard units."""
-    limit = jnp.finfo(precision.dtype).max ** 0.25
-    return symmetric.rescale(precision, jnp.minimum(1 / design.x_units.unit, limit))
 
 
 def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:

@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make_design
 from jaxreg._src.linalg.lanes import select, when
+from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.solvers import direct, implicit, least_norm
 from jaxreg._src.solvers.batching import one_lane
 from jaxreg._src.solvers.solution import Limits, Penalty, Solution
@@ -26,6 +27,15 @@ class Reduced(NamedTuple):
     design: Design
     moments: Moments | None  # None leaves them to the solver
     carried: Array  # what that move added to the intercept
+
+    def under(self, l2: Array | None) -> "Reduced":
+        """The same data, in units that hold this precision."""
+        if l2 is None:
+            return self
+        design, moments = with_room_for(self.design, lax.stop_gradient(l2)), self.moments
+        if moments is not None:
+            moments = moments.rescale(self.design.x_units.unit / design.x_units.unit)
+        return Reduced(design, moments, self.carried)
 
 
 class _Known(NamedTuple):
@@ -79,7 +89,7 @@ def solve(
         return found._replace(coef=found.coef[:0])
 
     fixed: Penalty = lax.stop_gradient(penalty)
-    reduced = reduced or reduce(rows, fixed.loc, intercept)
+    reduced = (reduced or reduce(rows, fixed.loc, intercept)).under(fixed.l2)
     design, loc = reduced.design, 0 if fixed.loc is None else fixed.loc
 
     if fixed.l1 is not None:

@@ -16,6 +16,7 @@ from jaxreg._src.linalg.design import Design, Units, column_moments, gram_moment
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.solvers import direct, dual
 from jaxreg._src.solvers.gradient.objective import Objective
 
@@ -87,7 +88,7 @@ def _root_from_gram(
 ) -> tuple[Array, Conditioning]:
     gram, norms, *_ = gram_moments(design)
     assert gram is not None
-    precision = direct.standard_precision(design, _prior_hessian(objective, point))
+    precision = standard_precision(design, _prior_hessian(objective, point))
     root, null, nullity, inflation = factorise(design, gram, precision)
     lengths, redundant = jnp.sqrt(norms) * objective.unit, null @ (objective.coef(point) @ null)
     return root / objective.unit[:, None], Conditioning(lengths, inflation, nullity, redundant)
@@ -109,7 +110,7 @@ def _diagonal_root(
 ) -> tuple[Array, Conditioning]:
     """Scaled so that the curvature is at most one in every direction."""
     unit, norms = objective.unit, column_moments(design).norms
-    prior = direct.standard_precision(design, prior_curvature(objective, point))
+    prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
 
     def curvature_times(z: Array) -> Array:

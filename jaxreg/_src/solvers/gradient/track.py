@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.design import column_moments, gram_moments
 from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio
+from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.solvers import direct, implicit
 from jaxreg._src.solvers.gradient.metric import (
     is_diagonal,
@@ -77,7 +78,7 @@ def _preconditioner(known: _Known) -> Linear:
 
     moments = (column_moments if direct.is_wide(design, None) else gram_moments)(design)
     unit, mean = objective.unit, design.x_units.shift
-    l2 = direct.standard_precision(design, prior_curvature(objective, point))
+    l2 = standard_precision(design, prior_curvature(objective, point))
 
     def solve_on_support(residual: Array) -> Array:
         centred = (residual[:-1] - mean * residual[-1]) / unit

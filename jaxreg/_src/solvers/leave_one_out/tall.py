@@ -21,8 +21,8 @@ from jaxreg._src.linalg.eigenvalue import irregular
 from jaxreg._src.linalg.factor import Factor, factorise, rank_cutoff
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import lane_max, when
+from jaxreg._src.linalg.penalised import standard_precision, with_room_for
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
-from jaxreg._src.solvers.direct import standard_precision
 from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, tolerance
 from jaxreg._src.solvers.leave_one_out.smoother import Smoother, compress
 
@@ -175,7 +175,7 @@ def _differentiable(rows: Rows, l2: Array, intercept: bool) -> tuple[Array, Arra
 
 
 def _factorise(rows: Rows, l2: Array, intercept: bool) -> tuple[Design, Array, Factor]:
-    design = make_design(rows, intercept)
+    design = with_room_for(make_design(rows, intercept), l2)
     precision = standard_precision(design, l2)
     return design, precision, factorise(design, design.sum(lambda X, _: X.T @ X), precision)
 
