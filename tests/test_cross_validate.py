@@ -107,6 +107,24 @@ def test_a_held_out_row_leaves_no_trace_in_its_own_fold():
     assert_allclose(result.predictions[1:11], validate().predictions[1:11], 1e-11)
 
 
+@pytest.mark.parametrize("power", [0.52, 0.9])
+def test_a_held_out_fill_value_does_not_erase_its_column_from_the_training_rows(power, dtype):
+    wild = X.copy()
+    wild[5, 1] = float(np.finfo(dtype).max) ** power  # 1e20 in float32, for the first power
+    result = validate(wild, loss=lambda eta, y: abs(eta - y))
+    others = np.delete(np.arange(11), 5)
+    expected = refit(X, Y, W * (np.arange(N) > 10), L2, LOC)[others]
+    assert_allclose(result.predictions[others], expected, 1e-10 if dtype is np.float64 else 1e-4)
+    assert result.ok
+
+
+def test_a_tiny_column_may_be_zero_throughout_a_fold():
+    sparse = X.copy()
+    sparse[11:22, 2] = 0
+    tiny = validate(sparse * [1, 1, 1e-200, 1, 1])
+    assert_refits(tiny, *masks_of(KFold(4)), sparse)
+
+
 def test_a_free_column_that_is_constant_in_a_training_set_is_rank_deficient():
     rare = X.copy()
     rare[:, 2] = np.where(np.arange(N) < 2, 1.7, 0.1)

@@ -15,7 +15,6 @@ from jax import Array
 from jaxreg._src.estimators.problem import ROUNDING, Groups, Problem, round_up
 from jaxreg._src.linalg import parts
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import make_design
 
 
 class Known(NamedTuple):
@@ -53,8 +52,6 @@ def known_moments(problem: Problem, penalties: np.ndarray) -> Known | None:
     stacked, leaders = problem.groups
     with jax.enable_x64(True):
         part = jax.device_get(_unite(stacked, problem.weights[leaders] > 0))
-    if _underflows(problem, part):
-        return None
     if not problem.standardize:
         return Known(part, None)
     sd = np.sqrt(part.moments.norms / part.total[:, None]) * part.x_units.unit
@@ -65,13 +62,6 @@ def known_moments(problem: Problem, penalties: np.ndarray) -> Known | None:
     if not (in_range and np.all(plain | (sd == 0))):
         return None
     return Known(part, np.where(plain, sd, 1))
-
-
-def _underflows(problem: Problem, part: parts.Part) -> bool:
-    """Whether a column that varies has lost its squares, in units that were chosen for all rows."""
-    faint = np.asarray(part.moments.norms)[0, : problem.X.shape[1]] < 1e-250
-    values = problem.X[np.ix_(problem.weights > 0, faint)]
-    return bool(np.any(values != values[0] * problem.intercept))
 
 
 def _group_rows(
@@ -95,4 +85,4 @@ _unite = jax.jit(jax.vmap(parts.unite, (0, None)))
 @functools.partial(jax.jit, static_argnames="intercept")
 @functools.partial(jax.vmap, in_axes=(Rows(None, 0, None), None, None))  # type: ignore[arg-type]
 def _reduce(rows: Rows, members: Array, intercept: bool) -> parts.Part:
-    return parts.reduce_parts(make_design(rows, intercept), members)
+    return parts.reduce_parts(rows, intercept, members)

@@ -79,7 +79,7 @@ def _shares_grams(X: Array, k: int) -> bool:
 def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition) -> FoldSolver:
     """Fit each fold from the other folds' Gram matrices, so that each row is multiplied once."""
     whole, _, carried = squares.reduce(rows, penalty.loc, intercept)
-    stacked = parts.reduce_parts(whole, folds.members)
+    stacked = parts.reduce_parts(whole.rows, intercept, folds.members)
 
     def solve(fold: Array) -> Solution:
         own = rows._replace(weights=_training_weights(rows, folds, fold))
