@@ -123,6 +123,29 @@ def test_without_a_penalty_dependent_columns_take_the_least_norm(shape):
     assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.OK, Status.OK])
 
 
+def test_a_huge_column_that_hides_the_others_in_wide_data_is_reported(dtype):
+    X, y, _ = problem(*WIDE)
+    X[:, 4] *= np.finfo(dtype).eps ** -0.85
+    # The last penalty is so large that what was hidden does not matter.
+    l2 = [1.0, 100.0, np.finfo(dtype).eps ** -1]
+    result = sweep(X.astype(dtype), y.astype(dtype), l2)
+    assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.RANK_DEFICIENT, Status.OK])
+    assert_allclose(result.predictions[2], refit_each_row_exactly(X, y, l2[2]), 1e-3)
+
+
+@pytest.mark.parametrize("spread", [1, 2, 3, 4, 5])
+def test_heavy_tailed_wide_data_is_predicted_or_reported(spread, float32_mode):
+    rng = np.random.default_rng(spread)
+    for _ in range(20):
+        X = np.exp(1.5 * spread * rng.normal(size=WIDE)).astype(np.float32)
+        y = rng.normal(size=WIDE[0]).astype(np.float32)
+        result = sweep(X, y, [1.0, 2.0, 3.0])
+        assert result.ok[0] or spread > 1
+        if result.ok[0]:
+            exact = refit_each_row_exactly(X, y, 1.0)
+            assert_allclose(result.predictions[0], exact, rtol=0.05, atol=0.05)
+
+
 def test_ill_conditioned_monomials_equal_refits_in_mpmath(dtype):
     x = np.linspace(0, 1, TALL[0])
     X = (x[:, None] ** np.arange(1, 9)).astype(dtype)

@@ -19,7 +19,8 @@ from jaxreg._src.status import Status
 ADVICE = {
     Status.RANK_DEFICIENT: (
         "The columns of X are linearly dependent at this precision, so these are the "
-        "coefficients of least norm. Drop the redundant columns, or add a prior or a penalty."
+        "coefficients of least norm. Drop the redundant columns, or add a prior or a penalty. "
+        "In wide data a few huge values can hide the other columns: rescale them, or use float64."
     ),
     Status.MAX_STEPS: (
         "The solver stopped short of its tolerance; see fit.optimality. Raise max_steps or tol, "

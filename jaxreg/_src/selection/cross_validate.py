@@ -27,7 +27,8 @@ from jaxreg._src.status import Status
 ADVICE = fit.ADVICE | {
     Status.RANK_DEFICIENT: (
         "The columns of X are linearly dependent in some fold's training rows, so that fold used "
-        "the coefficients of least norm. Drop the redundant columns, or add a prior."
+        "the coefficients of least norm. Drop the redundant columns, or add a prior. "
+        "In wide data a few huge values can hide the other columns: rescale them, or use float64."
     ),
     Status.MAX_STEPS: (
         "The solver stopped short of its tolerance in some fold. Use float64, a stronger prior "

@@ -48,7 +48,11 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
         alone = _decide_alone(design, free)
         values = jnp.where(alone, _of_lone_rows(own, free, coef), values)
         dependent = jnp.count_nonzero(free.values) < jnp.count_nonzero(own.free_scale)
-        return Residuals(values, (strengths == 0) | dependent | alone.any())
+        exempt = alone | (_weights(design) == 0)
+        unresolved = _drops_real_directions(kernel, own) | _swamps_a_row(
+            kernel, own, values, exempt
+        )
+        return Residuals(values, (strengths == 0) | dependent | alone.any() | unresolved)
 
     fast = Residuals(_residuals(kernel, matrix, problem)[1], strengths == 0)
     doubtful = (~trusted | problem.free_scale.any()) & jnp.isfinite(matrix).all()
@@ -143,6 +147,23 @@ def _residuals(kernel: _Kernel, matrix: Array, problem: dual.Scaled) -> tuple[Ar
     light = (jnp.diagonal(matrix) < tolerance(matrix) * jnp.diagonal(matrix).max()) & (slack > 0.5)
     light &= ~problem.free_scale.any()
     return coef, jnp.where(light, (problem.y - coef @ matrix) / slack, coef / diagonal)
+
+
+def _drops_real_directions(kernel: _Kernel, problem: dual.Scaled) -> Array:
+    """For each lane, whether a few huge columns made the others look like rounding."""
+    lost = jnp.square((kernel.vectors * (kernel.values == 0)).T @ problem.Z).sum(axis=0)
+    real = lost > epsilon(lost) * jnp.square(problem.Z).sum(axis=0)
+    return jnp.where(real, lost, 0).sum() > tolerance(lost) * problem.strengths
+
+
+def _swamps_a_row(kernel: _Kernel, problem: dual.Scaled, values: Array, exempt: Array) -> Array:
+    """For each lane, whether rounding in the vectors spoils the residual of some huge row."""
+    filters, eps = kernel.filters(problem.strengths), epsilon(values)
+    terms = jnp.where(kernel.values > 0, filters * (problem.y @ kernel.vectors), 0)
+    diagonal = filters @ jnp.square(kernel.vectors).T
+    error = eps * jnp.abs(terms).max(axis=1, keepdims=True) / diagonal
+    size = jnp.abs(values) + jnp.abs(problem.y).max()
+    return jnp.any((error > eps**0.25 * size) & ~exempt, axis=1)
 
 
 def _decide_alone(design: Design, free: dual.Thin) -> Array:
