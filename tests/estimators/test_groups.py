@@ -78,6 +78,17 @@ def test_lasso_agrees_with_refitting(standardize, data):
     assert_agrees_with_refits(model, lambda alpha: linear_model.Lasso(alpha, **TIGHT), *data)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_the_grid_starts_at_the_largest_covariance_of_any_target(standardize, data):
+    X, y, weights = data
+    Y = np.column_stack([y, -3 * y + X[:, 9]])
+    model = LassoCV(alphas=3, cv=4, standardize=standardize).fit(X, Y, weights)
+    cov = np.cov(X.T, Y.T, aweights=weights, ddof=0)
+    scale = np.sqrt(np.diag(cov)[:P]) if standardize else 1
+    assert_allclose(model.alphas_[0], np.abs(cov[P:, :P] / scale).max(), rtol=1e-10)
+    assert not model.coef_path_[:, 0].any()
+
+
 def test_standardised_elastic_net_agrees_with_refitting(data):
     model = ElasticNetCV(alphas=ALPHAS, cv=SHUFFLED, standardize=True)
     assert_agrees_with_refits(model, lambda alpha: linear_model.ElasticNet(alpha, **TIGHT), *data)

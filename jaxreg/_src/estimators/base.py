@@ -130,8 +130,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _encode(self, table: Any, present: np.ndarray) -> np.ndarray:
         if isinstance(table, pd.DataFrame):
             return frames.encode(table, self._levels, self._dropped, present)
-        for index in np.flatnonzero(~np.isfinite(table).all(axis=0)):
-            frames.check_finite(f"Column {index} of X", table[:, index])
+        if not np.isfinite(table).all():  # Far faster than by columns, if they are few.
+            for index, column in enumerate(table.T):
+                frames.check_finite(f"Column {index} of X", column)
         return np.asarray(table)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -65,7 +65,13 @@ def ridge_path(problem: Problem, alphas: np.ndarray) -> Path:
 
 def largest_l1(problem: Problem) -> float:
     """The least L1 penalty, in scikit-learn's units, that zeroes every coefficient."""
-    return float(problem.standardised()[0].run(_largest_l1).max() / problem.weights.sum())
+    known = known_moments(problem, np.ones(1))
+    if known is None:
+        return float(problem.standardised()[0].run(_largest_l1).max() / problem.weights.sum())
+    (total, x_units, y_units, moments), sd = known
+    with np.errstate(over="ignore"):  # The path refuses a penalty that is not finite.
+        slopes = np.abs(moments.cross) / total[:, None] * (x_units.unit / (1 if sd is None else sd))
+        return float((slopes.max(axis=1) * y_units.unit).max())
 
 
 def padded_penalties(problem: Problem, penalties: np.ndarray) -> np.ndarray:
