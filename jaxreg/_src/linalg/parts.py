@@ -57,8 +57,8 @@ def unite(parts: Part, chosen: Array) -> Part:
     def add(total: Moments, part: tuple[Moments, Array, Array]) -> tuple[Moments, None]:
         return jax.tree.map(jnp.add, total, Moments.rescale(*part)), None
 
-    # A loop adds in place. XLA's sum over the parts is ten times slower.
-    moments = lax.scan(add, between, (parts.moments, x_factors, y_factors))[0]
+    # A loop adds in place, a few parts in each pass. XLA's sum over them is ten times slower.
+    moments = lax.scan(add, between, (parts.moments, x_factors, y_factors), unroll=5)[0]
     return Part(totals.sum(), x_units, y_units, moments)
 
 
