@@ -133,6 +133,13 @@ def test_a_huge_column_that_hides_the_others_in_wide_data_is_reported(dtype):
     assert_allclose(result.predictions[2], refit_each_row_exactly(X, y, l2[2]), 1e-3)
 
 
+def test_a_vast_column_beside_which_the_others_underflow_is_reported(dtype):
+    X, y, _ = problem(*WIDE)
+    X[:, 4] *= float(np.finfo(dtype).max) ** 0.65
+    result = sweep(X.astype(dtype), y.astype(dtype), [1.0, 2.0, 3.0])
+    assert_array_equal(result.status, Status.RANK_DEFICIENT)
+
+
 @pytest.mark.parametrize("spread", [1, 2, 3, 4, 5])
 def test_heavy_tailed_wide_data_is_predicted_or_reported(spread, float32_mode):
     rng = np.random.default_rng(spread)

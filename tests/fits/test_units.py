@@ -60,7 +60,7 @@ def test_tiny_columns_feel_a_penalty_of_their_own_size(name, dtype):
 
 
 @pytest.mark.parametrize("name", ["ridge", "elastic_net"])
-@pytest.mark.parametrize("power", [-0.3, -0.6])
+@pytest.mark.parametrize("power", [-0.3, -0.6, -0.85])
 def test_a_penalty_that_dwarfs_a_column_leaves_it_a_tiny_coefficient(name, power, dtype):
     X, y = plain()
     X[:, 1] *= float(np.finfo(dtype).max) ** power
@@ -71,6 +71,20 @@ def test_a_penalty_of_zero_leaves_a_tiny_column_its_huge_coefficient(dtype):
     X, y = plain()
     X[:, 1] *= float(np.finfo(dtype).max) ** -0.85
     assert_exact(SOLVERS["ridge"]._replace(l2=0.0), X, y, dtype)
+
+
+@pytest.mark.parametrize("power", [-0.3, -0.6, -0.64, -0.745, -0.85])
+def test_a_sweep_may_hold_a_tiny_column_both_free_and_penalised(power, dtype):
+    X, y = (part.astype(dtype) for part in plain())
+    X[:, 1] *= float(np.finfo(dtype).max) ** power
+    fits = jax.vmap(lambda l2: jaxreg.ridge(X, y, l2))(np.array([0, 2], dtype))
+    assert fits.ok[1]
+    assert_allclose(flat(fits)[1], exact_fit(X, y, l2=2), rtol=1e-4, atol=1e-12)
+    if power > -0.62:
+        assert fits.ok[0]
+        assert_allclose(flat(fits)[0], exact_fit(X, y), rtol=1e-4)
+    else:
+        assert fits.status[0] == jaxreg.Status.RANK_DEFICIENT
 
 
 def test_sweeps_summaries_and_leave_one_out_penalise_tiny_columns(float32_mode):

@@ -23,7 +23,10 @@ def least_unit(like: Array) -> float:
 def with_room_for(design: Design, precision: Array) -> Design:
     """The design in units that hold this precision. All lanes of a sweep get the same."""
     unit, penalised = design.x_units.unit, lane_max(symmetric.diagonal(precision) > 0)
-    unit = jnp.where(penalised, jnp.maximum(unit, least_unit(unit)), unit)
+    # Squares that are close to underflowing are made to, all of them. A lane that leaves the column
+    # free then reports it as empty, where a few lost squares would give a wrong fit.
+    raised = jnp.where(unit < least_unit(unit) ** 2.5, 1, jnp.maximum(unit, least_unit(unit)))
+    unit = jnp.where(penalised, raised, unit)
     return dataclasses.replace(design, x_units=design.x_units._replace(unit=unit))
 
 

@@ -49,10 +49,8 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
         values = jnp.where(alone, _of_lone_rows(own, free, coef), values)
         dependent = jnp.count_nonzero(free.values) < jnp.count_nonzero(own.free_scale)
         exempt = alone | (_weights(design) == 0)
-        unresolved = _drops_real_directions(kernel, own) | _swamps_a_row(
-            kernel, own, values, exempt
-        )
-        return Residuals(values, (strengths == 0) | dependent | alone.any() | unresolved)
+        spoiled = _drops_real_directions(kernel, own) | _swamps_a_row(kernel, own, values, exempt)
+        return Residuals(values, (strengths == 0) | dependent | alone.any() | spoiled)
 
     fast = Residuals(_residuals(kernel, matrix, problem)[1], strengths == 0)
     doubtful = (~trusted | problem.free_scale.any()) & jnp.isfinite(matrix).all()
@@ -153,7 +151,8 @@ def _drops_real_directions(kernel: _Kernel, problem: dual.Scaled) -> Array:
     """For each lane, whether a few huge columns made the others look like rounding."""
     lost = jnp.square((kernel.vectors * (kernel.values == 0)).T @ problem.Z).sum(axis=0)
     real = lost > epsilon(lost) * jnp.square(problem.Z).sum(axis=0)
-    return jnp.where(real, lost, 0).sum() > tolerance(lost) * problem.strengths
+    # Beside a vast column both sides underflow, so equality counts.
+    return jnp.where(real, lost, 0).sum() >= tolerance(lost) * problem.strengths
 
 
 def _swamps_a_row(kernel: _Kernel, problem: dual.Scaled, values: Array, exempt: Array) -> Array:
