@@ -16,11 +16,14 @@ from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.status import Status
 
+HIDDEN_COLUMNS = (
+    "In wide data a few huge values can hide the other columns: rescale them, or use float64."
+)
 ADVICE = {
     Status.RANK_DEFICIENT: (
         "The columns of X are linearly dependent at this precision, so these are the "
         "coefficients of least norm. Drop the redundant columns, or add a prior or a penalty. "
-        "In wide data a few huge values can hide the other columns: rescale them, or use float64."
+        + HIDDEN_COLUMNS
     ),
     Status.MAX_STEPS: (
         "The solver stopped short of its tolerance; see fit.optimality. Raise max_steps or tol, "

@@ -74,7 +74,7 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
     if prior is not None:  # Any coefficient may have some curvature.
         design = with_room_for(design, jnp.ones_like(zero))
     elif l2 is not None:
-        design = with_room_for(design, lax.stop_gradient(l2))
+        design = with_room_for(design, l2)
     return Objective(
         X=data.X,
         y=data.y,

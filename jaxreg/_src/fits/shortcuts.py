@@ -18,7 +18,7 @@ from jaxreg._src.fits.results import Fit, as_fit
 from jaxreg._src.inputs import Data, as_data, as_scalar
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import make_design
-from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.roots import centre
 from jaxreg._src.placement import verb
 from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.solution import Limits, Penalty
@@ -242,9 +242,8 @@ def _l1_grid(data: Data, ratio: Array | None, *, num: int, intercept: bool) -> t
 
     def sums(rows: Rows) -> tuple[Array, Array, Array, Array]:
         weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
-        X, y = (rows.X - x_units.shift) - x_units.low, (rows.y - y_units.shift) - y_units.low
-        if rows.weights is not None:
-            X, y = select(weights > 0, (X, y), (0, 0))  # type: ignore[assignment]
+        X = centre(rows.X, rows.weights, x_units.shift, x_units.low)
+        y = centre(rows.y, rows.weights, y_units.shift, y_units.low)
         return (weights * y) @ X, weights @ X, weights @ y, weights.sum()
 
     cross, x_sum, y_sum, total = sum_blocks(sums, Rows(*data))

@@ -28,7 +28,7 @@ ADVICE = fit.ADVICE | {
     Status.RANK_DEFICIENT: (
         "The columns of X are linearly dependent in some fold's training rows, so that fold used "
         "the coefficients of least norm. Drop the redundant columns, or add a prior. "
-        "In wide data a few huge values can hide the other columns: rescale them, or use float64."
+        + fit.HIDDEN_COLUMNS
     ),
     Status.MAX_STEPS: (
         "The solver stopped short of its tolerance in some fold. Use float64, a stronger prior "

@@ -8,8 +8,9 @@ from jax.tree_util import Partial
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make_design
-from jaxreg._src.linalg.lanes import select, when
+from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import with_room_for
+from jaxreg._src.linalg.roots import centre
 from jaxreg._src.solvers import direct, implicit, least_norm
 from jaxreg._src.solvers.batching import one_lane
 from jaxreg._src.solvers.solution import Limits, Penalty, Solution
@@ -32,7 +33,7 @@ class Reduced(NamedTuple):
         """The same data, in units that hold this precision."""
         if l2 is None:
             return self
-        design, moments = with_room_for(self.design, lax.stop_gradient(l2)), self.moments
+        design, moments = with_room_for(self.design, l2), self.moments
         if moments is not None:
             moments = moments.rescale(self.design.x_units.unit / design.x_units.unit)
         return Reduced(design, moments, self.carried)
@@ -118,10 +119,10 @@ def solve(
 
 
 def _half_squares(rows: Rows, x: Units, y: Units, coef: Array, level: Array) -> Array:
-    X, target = (rows.X - x.shift) - x.low, (rows.y - y.shift) - y.low
+    X = centre(rows.X, rows.weights, x.shift, x.low)
+    target = centre(rows.y, rows.weights, y.shift, y.low)
     if rows.weights is None:
         return jnp.square(target - X @ coef - level).sum() / 2
-    X, target = select(rows.weights > 0, (X, target), (0, 0))  # type: ignore[assignment]
     residual = jnp.where(rows.weights > 0, target - X @ coef - level, 0)
     return rows.weights @ jnp.square(residual) / 2
 

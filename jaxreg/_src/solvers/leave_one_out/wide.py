@@ -32,6 +32,14 @@ class _Kernel(NamedTuple):
         least = epsilon(self.values) ** 2 * self.values.max()
         return 1 / jnp.maximum(self.values + strengths[:, None], least)
 
+    def components(self, y: Array, strengths: Array) -> Array:
+        """`My` along each of the vectors, `(k, n)`."""
+        return self.filters(strengths) * (y @ self.vectors)
+
+    def diagonal(self, strengths: Array) -> Array:
+        """The diagonal of `M`, `(k, n)`."""
+        return self.filters(strengths) @ jnp.square(self.vectors).T
+
 
 def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
     """The residuals for each precision `strength · shape`, with `shape` `(p,)`."""
@@ -137,9 +145,8 @@ def _from_rows(design: Design, problem: dual.Scaled, free: dual.Thin) -> _Kernel
 
 def _residuals(kernel: _Kernel, matrix: Array, problem: dual.Scaled) -> tuple[Array, Array]:
     """`My`, and the residuals times the root of their weights, both `(k, n)`."""
-    filters = kernel.filters(problem.strengths)
-    coef = (filters * (problem.y @ kernel.vectors)) @ kernel.vectors.T
-    diagonal = filters @ jnp.square(kernel.vectors).T
+    coef = kernel.components(problem.y, problem.strengths) @ kernel.vectors.T
+    diagonal = kernel.diagonal(problem.strengths)
     # Rounding in the vectors would swamp a row of tiny weight, but its `1 − h` is nearly one.
     slack = problem.strengths[:, None] * diagonal
     light = (jnp.diagonal(matrix) < tolerance(matrix) * jnp.diagonal(matrix).max()) & (slack > 0.5)
@@ -157,10 +164,9 @@ def _drops_real_directions(kernel: _Kernel, problem: dual.Scaled) -> Array:
 
 def _swamps_a_row(kernel: _Kernel, problem: dual.Scaled, values: Array, exempt: Array) -> Array:
     """For each lane, whether rounding in the vectors spoils the residual of some huge row."""
-    filters, eps = kernel.filters(problem.strengths), epsilon(values)
-    terms = jnp.where(kernel.values > 0, filters * (problem.y @ kernel.vectors), 0)
-    diagonal = filters @ jnp.square(kernel.vectors).T
-    error = eps * jnp.abs(terms).max(axis=1, keepdims=True) / diagonal
+    eps = epsilon(values)
+    terms = jnp.where(kernel.values > 0, kernel.components(problem.y, problem.strengths), 0)
+    error = eps * jnp.abs(terms).max(axis=1, keepdims=True) / kernel.diagonal(problem.strengths)
     size = jnp.abs(values) + jnp.abs(problem.y).max()
     return jnp.any((error > eps**0.25 * size) & ~exempt, axis=1)
 
