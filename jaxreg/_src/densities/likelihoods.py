@@ -141,10 +141,11 @@ class Bernoulli:
     def log_prob(self, y: ArrayLike, eta: ArrayLike) -> Array:
         """The log-probability of each row, which is -∞ for `y` outside [0, 1]."""
         y, eta = _aligned(y=y, eta=eta)
-        # Two terms, since y·eta - softplus(eta) cancels for a well-fitted y = 1.
-        ones = special.times(y, special.softplus(-eta))
-        zeros = special.times(1 - y, special.softplus(eta))
-        return jnp.where((y < 0) | (y > 1), -jnp.inf, -(ones + zeros))
+        # Three terms, since y·eta - softplus(eta) cancels for a well-fitted y = 1.
+        ones = special.times(y, jnp.where(eta > 0, 0, -eta))
+        zeros = special.times(1 - y, jnp.where(eta > 0, eta, 0))
+        loss = ones + zeros + special.softplus_excess(eta)
+        return jnp.where((y < 0) | (y > 1), -jnp.inf, -loss)
 
     @compiled
     def mean(self, eta: ArrayLike) -> Array:

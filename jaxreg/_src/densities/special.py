@@ -37,9 +37,9 @@ def _decay(x: Array) -> Array:
     return jnp.exp(jnp.where(x > 0, -x, x))
 
 
-def softplus(x: Array) -> Array:
-    """log(1 + exp(x))."""
-    return jnp.where(x > 0, x, 0) + jnp.log1p(_decay(x))
+def softplus_excess(x: Array) -> Array:
+    """log(1 + exp(x)) - max(x, 0), which is even."""
+    return jnp.log1p(_decay(x))
 
 
 def sigmoid(x: Array) -> Array:

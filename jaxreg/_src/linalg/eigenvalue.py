@@ -1,4 +1,4 @@
-"""Power iteration, for choosing the size and the metric of a gradient step."""
+"""The top of a spectrum, for choosing the size and the metric of a gradient step."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.floats import inverse_root, ratio
 
 
 def irregular(like: Array) -> Array:
@@ -14,14 +14,25 @@ def irregular(like: Array) -> Array:
     return jnp.asarray(np.cos(np.arange(1.0, len(like) + 1) ** 2), like.dtype)
 
 
-def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 20) -> Array:
-    """Power iteration with a margin, for a semidefinite matrix with a unit diagonal."""
+def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int = 5) -> Array:
+    """An estimate that errs on the high side, for a semidefinite matrix with a unit diagonal.
 
-    def iterate(_: Array, vector: Array) -> Array:
-        return times(vector / jnp.linalg.norm(vector))
+    It is Gershgorin's bound on Lanczos's tridiagonal matrix, which needs a quarter of the products
+    that power iteration does.
+    """
 
-    image = lax.fori_loop(0, steps, iterate, irregular(like) + 0.5)
-    return 1.1 * jnp.fmax(jnp.linalg.norm(image), 1)
+    def iterate(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        previous, vector, before, bound = state
+        image = times(vector) - before * previous
+        diagonal = vector @ image
+        image -= diagonal * vector
+        after = jnp.linalg.norm(image)
+        return vector, ratio(image, after), after, jnp.fmax(bound, before + diagonal + after)
+
+    start, one = irregular(like) + 0.5, jnp.ones((), like.dtype)
+    state = start, start / jnp.linalg.norm(start), 0 * one, one
+    bound: Array = lax.fori_loop(0, steps, iterate, state)[-1]
+    return bound
 
 
 def leading_factor(matrix: Array, steps: int = 6) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, Units, column_moments, gram_moments
+from jaxreg._src.linalg.design import Design, Units, gram_moments
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root
@@ -109,12 +109,15 @@ def _diagonal_root(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
     """Scaled so that the curvature is at most one in every direction."""
-    unit, norms = objective.unit, column_moments(design).norms
+    unit, norms = objective.unit, design.sum(lambda X, _: jnp.square(X).sum(axis=0))
     prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
 
     def curvature_times(z: Array) -> Array:
-        return root * (design.sum(lambda X, _: (X @ (root * z)) @ X) + prior * root * z)
+        # Centred after the products, so that the lanes of a sweep share X.
+        coef, mean = root * z / unit, design.x_units.shift
+        rows = design.rows.weights * (objective.X @ coef - mean @ coef)
+        return root * ((rows @ objective.X - rows.sum() * mean) / unit + prior * root * z)
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))
     return root / unit / jnp.sqrt(largest_eigenvalue(curvature_times, root)), conditioning
