@@ -242,6 +242,54 @@ def test_wide_data_is_fitted_without_an_intercept(prior):
     assert_optimal(model, X, y, fit, np.ones(30))
 
 
+# With this many columns, a Normal prior's curvature may confirm the optimum in place of a Hessian.
+MANY = 70
+
+
+@pytest.mark.parametrize("kind", ["logistic", slow("poisson"), slow("robust")])
+def test_many_columns_are_fitted_under_strong_weak_and_partial_priors(kind, dtype):
+    X, y = draw(kind, p=MANY)
+    X[:, 1], X[:, 2] = X[:, 0], 1e3 * X[:, 2] + 1e4
+    X = X.astype(dtype)
+    for scale, last in [(0.01, 0.01), (0.3, 0.3), (0.3, np.inf), (10, 10)]:
+        model = Model(LIKELIHOODS[kind], priors.Normal(scale=np.r_[[scale] * (MANY - 1), last]))
+        fit = fit_of(model, X, y, WEIGHTS + 1)
+        assert_optimal(model, X, y, fit, WEIGHTS + 1, tol=1e-6 if dtype is np.float64 else 1e-2)
+
+
+@pytest.mark.parametrize("case", ["one group", "one class"])
+def test_a_prior_on_many_other_columns_does_not_hide_an_optimum_at_infinity(case, dtype):
+    X, y = draw("logistic", p=MANY)
+    X[:, 0] = np.arange(N) < 4
+    y[: 4 if case == "one group" else N] = 0
+    scale = np.r_[np.inf if case == "one group" else 0.3, [0.3] * (MANY - 1)]
+    with pytest.warns(UserWarning, match="DIVERGED"):
+        fit_of(Model(likelihoods.Bernoulli(), priors.Normal(scale=scale)), X, y)
+
+
+def test_the_optimality_of_many_columns_never_understates_the_newton_step():
+    X, y = draw("logistic", p=MANY)
+    rows, scales = np.c_[X + 3, ONES], np.geomspace(0.01, 30, 6)
+
+    def run(scale, tol):
+        model = Model(likelihoods.Bernoulli(), priors.Normal(scale=scale))
+        return jaxreg.fit(model, X + 3, y, tol=tol)
+
+    fits = jax.vmap(jax.vmap(run, (0, None)), (None, 0))(scales, np.array([1e-3, 1e-6, 1e-9]))
+    assert fits.ok.all()
+    excess = []
+    for lane in np.ndindex(fits.ok.shape):
+        point, l2 = flat(fits)[lane], np.r_[[scales[lane[1]] ** -2] * MANY, 0]
+        first, second = row_derivatives(likelihoods.Bernoulli(), y, rows @ point)
+        slope, hessian = first @ rows + l2 * point, (rows.T * second) @ rows + np.diag(l2)
+        spread = np.cov(rows @ point, aweights=second, bias=True) * second.sum()
+        size = spread + first @ first / second.mean()
+        step = np.sqrt(slope @ np.linalg.solve(hessian, slope) / size)
+        assert step <= fits.optimality[lane] * (1 + 1e-6) + 1e-13
+        excess.append(fits.optimality[lane] / step)
+    assert max(excess) > 1.1, "No lane was confirmed by its prior."
+
+
 @pytest.mark.parametrize("solver", [LBFGS, ADAM], ids=["lbfgs", "adam"])
 def test_an_optimiser_finds_the_exact_zeros_of_the_sparse_solver(solver):
     model = Model(likelihoods.Normal(scale=2.0), PRIORS["laplace"])

@@ -9,9 +9,10 @@ from jax import Array, lax
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
+from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.surrogate import make_surrogate
-from jaxreg._src.solvers.gradient.survey import Survey, survey
+from jaxreg._src.solvers.gradient.survey import Slope, Survey, bound_by_prior, measure, survey
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.status import Status
 
@@ -22,6 +23,8 @@ _STEPS_PER_ROUND = 2000
 _STEPS_PER_NEWTON_ROUND = 25
 # A point that is still drifting after this many finished rounds is chasing an optimum at infinity.
 _MAX_CHASES = 5
+# Up to here, a Gram matrix costs no more than a few steps.
+_FEW_COLUMNS = 64
 
 
 class Outcome(NamedTuple):
@@ -63,15 +66,25 @@ def minimise(
     max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
 
     def run_round(state: _State) -> _State:
-        here = survey(objective, state.progress.point, tidy=state.progress.steps == steps)
+        slope = measure(objective, state.progress.point)
+        if not _gains_by_bound(objective, slope, solver):
+            return survey_and_advance(state, slope, None)
+        bound, steady = bound_by_prior(objective, slope)
+        done = _State(state.progress, bound / slope.size, zero + Status.OK, zero, jnp.array(False))
+        proved = steady & (done.optimality <= tol)
+        return when(~proved, lambda: survey_and_advance(state, slope, bound), done)
+
+    def survey_and_advance(state: _State, slope: Slope, bound: Array | None) -> _State:
+        here = survey(objective, slope, tidy=state.progress.steps == steps)
         progress = state.progress._replace(point=here.point)
         status = _status(here, state, tol)
         going = (status == Status.MAX_STEPS) & (progress.steps < max_steps)
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
         budget = going * jnp.minimum(max_steps - progress.steps, _round_length(here, solver))
+        goal = _goal(here, tol, bound)
         progress = when(
-            going, lambda: _advance(objective, here, progress, solver, tol, budget), progress
+            going, lambda: _advance(objective, here, progress, solver, goal, budget), progress
         )
         return _State(
             progress, here.optimality, status, jnp.minimum(here.nullity, state.nullity), going
@@ -83,9 +96,28 @@ def minimise(
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
 
 
+def _gains_by_bound(
+    objective: Objective, slope: Slope, solver: optax.GradientTransformation
+) -> bool:
+    """Whether a few more steps cost less than the Gram matrix that would confirm the last one."""
+    is_ridge = objective.l2 is not None and objective.l2.ndim == 1
+    is_costly = len(objective.unit) > _FEW_COLUMNS and not is_diagonal(objective, slope.design)
+    return is_ridge and is_costly and has_line_search(solver, slope.point)
+
+
+def _goal(here: Survey, tol: Array, bound: Array | None) -> Array:
+    """The length of Newton step to get below: within reach, one that the prior's bound confirms."""
+    enough = tol * here.size + here.rounding
+    if bound is None:
+        return enough
+    provable = tol * here.size * jnp.linalg.norm(here.newton) / bound
+    return jnp.where(provable > jnp.maximum(16 * here.rounding, enough / 1e4), provable, enough)
+
+
 def _round_length(here: Survey, solver: optax.GradientTransformation) -> int:
     is_newton = here.metric.root.ndim == 2 and has_line_search(solver, here.newton)
-    return _STEPS_PER_NEWTON_ROUND if is_newton else _STEPS_PER_ROUND
+    # A fresh metric costs as much as one step for every 16 columns or so.
+    return _STEPS_PER_NEWTON_ROUND + len(here.point) // 16 if is_newton else _STEPS_PER_ROUND
 
 
 def _status(here: Survey, state: _State, tol: Array) -> Array:
@@ -103,7 +135,7 @@ def _advance(
     here: Survey,
     progress: _Progress,
     solver: optax.GradientTransformation,
-    tol: Array,
+    goal: Array,
     budget: Array,
 ) -> _Progress:
     """One run of the optimiser from a surveyed point."""
@@ -112,7 +144,7 @@ def _advance(
     norm = jnp.linalg.norm(here.newton)
     unit = progress.reach * norm
     surrogate = make_surrogate(objective, here, unit, progress.step)
-    target = jnp.minimum(tol * here.size + here.rounding, norm / 100) / (4 * unit)
+    target = jnp.minimum(goal, norm / 100) / (4 * unit)
     best, taken = descend(solver, surrogate.visit, surrogate.start(), target, budget)
 
     landed, sound = surrogate.land(best.z)

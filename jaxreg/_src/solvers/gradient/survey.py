@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.eigenvalue import irregular
-from jaxreg._src.linalg.floats import epsilon, ratio
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.solvers.gradient.metric import (
     Conditioning,
     Metric,
@@ -21,6 +22,24 @@ from jaxreg._src.solvers.gradient.objective import Objective
 _DRIFT = 2e-3
 
 
+class Slope(NamedTuple):
+    """What a few passes over X tell of a point, short of a metric."""
+
+    point: Array
+    design: Design  # X and the predictor, weighted by curvature
+    scores: Array  # the slope of each row's weighted loss
+    gradient: Array
+    misfit: Array
+    size: Array  # of the predictor's spread and the residuals together
+
+
+class Bound(NamedTuple):
+    """On the Newton step."""
+
+    length: Array
+    steady: Array  # whether the step is too short to be a drift
+
+
 class Survey(NamedTuple):
     """A point, and the objective around it. Lengths are in the metric's coordinates."""
 
@@ -29,7 +48,7 @@ class Survey(NamedTuple):
     metric: Metric
     nullity: Array | int
     newton: Array  # the Newton step or, with an L1 term, the proximal gradient step
-    size: Array  # of the predictor's spread and the residuals together
+    size: Array
     rounding: Array  # how long rounding alone can make that step
     drifting: Array
     blind: Array  # so far out that rounding in the gradient would hide the drift
@@ -40,32 +59,51 @@ class Survey(NamedTuple):
         return ratio(jnp.maximum(jnp.linalg.norm(self.newton) - self.rounding, 0), self.size)
 
 
-def survey(objective: Objective, point: Array, *, tidy: Array) -> Survey:
-    """Survey a point. If `tidy`, first drop any part of it that has no effect on the objective."""
+def measure(objective: Objective, point: Array) -> Slope:
+    """The slope at a point."""
     eta, weights = objective.predictor(point), objective.weights
     first, second = objective.row_derivatives(eta)
-    design = weigh_by_curvature(objective, eta, first, second)
-    metric, columns = whitening(objective, point, design)
-
-    scores = weights * first
+    design, scores = weigh_by_curvature(objective, eta, first, second), weights * first
     gradient = jnp.append(scores @ objective.X, scores.sum())
     gradient += jax.grad(objective.prior_part)(point)
+    misfit = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
+    size = jnp.sqrt(design.rows.weights @ jnp.square(eta - design.y_units.shift) + misfit)
+    return Slope(point, design, scores, gradient, misfit, size)
+
+
+def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
+    """Survey a point. If `tidy`, first drop any part of it that has no effect on the objective."""
+    point, design, scores, gradient, misfit, size = slope
+    metric, columns = whitening(objective, point, design)
     point -= tidy * jnp.append(columns.redundant, -metric.mean @ columns.redundant)
     newton = proximal_step(objective, metric, point, metric.whiten(gradient), 1.0)
 
-    curvature, spread = design.rows.weights, jnp.abs(eta - design.y_units.shift)
-    assert curvature is not None
-    misfit = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
-    size = jnp.sqrt(curvature @ jnp.square(spread) + misfit)
+    _, eta, curvature = design.rows
     rounding = _rounding(objective.coef(point), columns, curvature @ jnp.square(eta), misfit)
-
-    scale = size / jnp.sqrt(design.total) + spread + epsilon(eta) * jnp.abs(eta) / _DRIFT**2
+    scale = size / jnp.sqrt(design.total) + jnp.abs(eta - design.y_units.shift)
+    scale += epsilon(eta) * jnp.abs(eta) / _DRIFT**2
     noise = _gradient_noise(scores, metric, columns.lengths / jnp.sqrt(design.total))
     drifting, blind = (
         ~jnp.all(jnp.abs(objective.effect(metric.move(step))) <= _DRIFT * scale)
         for step in (newton, metric.whiten(noise) / 5)
     )
     return Survey(point, eta, metric, columns.nullity, newton, size, rounding, drifting, blind)
+
+
+def bound_by_prior(objective: Objective, slope: Slope) -> Bound:
+    """What a survey could find at worst, since the rows only add to a `Normal` prior's curvature.
+
+    It needs no Gram matrix. A free coefficient makes it infinite or NaN.
+    """
+    assert objective.l2 is not None
+    design, unit = slope.design, objective.unit
+    level_root = inverse_root(design.total) * design.intercept
+    metric = Metric(1 / jnp.sqrt(objective.l2), level_root, design.x_units.shift)
+    whitened = jnp.abs(metric.whiten(slope.gradient))
+    whitened += jnp.abs(metric.whiten(_gradient_noise(slope.scores, metric, unit)))
+    length = jnp.linalg.norm(whitened)
+    shift = jnp.linalg.norm(whitened[:-1] * metric.root * unit)  # of a typical row's predictor
+    return Bound(length, shift <= _DRIFT * slope.size / jnp.sqrt(design.total))
 
 
 def _gradient_noise(scores: Array, metric: Metric, spreads: Array) -> Array:
