@@ -123,6 +123,34 @@ def test_every_point_of_an_elastic_net_path_is_optimal(kind, shape):
         assert duality_gap(X, y, path, l1, l2).max() < 1e-6
 
 
+@pytest.mark.parametrize("kind", ["unstandardised", "collinear", "noise", "repeated", "one_hot"])
+@pytest.mark.parametrize("p", [300, slow(4500)])
+def test_a_strong_ridge_keeps_many_more_columns_than_there_are_rows(kind, p):
+    X, y = KINDS[kind](40, p)
+    X[:, 5] = 3.0
+    l1 = grid(X, y) / 100
+    l2 = np.full_like(l1, 10 * np.square(X - X.mean(0)).sum(0).max())
+    path = elastic_path(X, y, l1, l2)
+    assert path.ok.all()
+    assert duality_gap(X, y, path, l1, l2).max() < 1e-8
+    assert np.count_nonzero(path.coef, axis=1).max() > 0.9 * p or kind == "unstandardised"
+    assert not path.coef[:, 5].any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, slow(np.float64)])
+def test_weights_count_as_repeated_rows_under_a_strong_ridge(dtype):
+    X, y = sparse_signal(30, 700, correlation=0.5)
+    X, y, counts = dtype(X + 50), dtype(y), np.arange(30) % 3
+    l1 = grid(X, y)[20]
+    with jax.enable_x64(dtype == np.float64):
+        fit = jax.device_get(jaxreg.elastic_net(X, y, l1, 1e3 * l1, weights=counts))
+    rows = np.repeat(np.arange(30), counts)
+    gap = duality_gap(np.float64(X[rows]), np.float64(y[rows]), fit, float(l1), 1e3 * float(l1))
+    assert fit.ok
+    assert np.count_nonzero(fit.coef) > 500
+    assert gap < (1e-8 if dtype == np.float64 else 1e-4)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", [slow(TALL), VERY_WIDE], ids=str)
 def test_a_single_fit_is_its_point_of_the_path(kind, shape):

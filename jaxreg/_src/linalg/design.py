@@ -89,6 +89,12 @@ class Design:
         X, y = self.block(self.rows)
         return row_major(X.T), y
 
+    def columns(self, ids: Array) -> "Design":
+        """The design of the chosen columns."""
+        rows = self.rows._replace(X=self.rows.X.at[:, ids].get(mode="promise_in_bounds"))
+        units = Units(*(leaf[ids] for leaf in self.x_units))
+        return Design(rows, units, self.y_units, self.total, self.intercept)
+
     def to_standard(self, coef: Array) -> Array:
         """The user's coefficients in standard units."""
         return coef * self.x_units.unit / self.y_units.unit

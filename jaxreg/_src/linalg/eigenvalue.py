@@ -35,12 +35,12 @@ def largest_eigenvalue(times: Callable[[Array], Array], like: Array, steps: int 
     return bound
 
 
-def leading_factor(matrix: Array, steps: int = 6) -> Array:
-    """A vector `u` near the top eigenvector, scaled so that `matrix − u uᵀ` is semidefinite."""
+def leading_factor(times: Callable[[Array], Array], like: Array, steps: int = 6) -> Array:
+    """A vector `u` near the top eigenvector, such that the matrix less `u uᵀ` is semidefinite."""
 
     def iterate(_: Array, vector: Array) -> Array:
-        image = matrix @ vector
+        image = times(vector)
         return image * inverse_root(vector @ image)
 
-    factor: Array = lax.fori_loop(0, steps, iterate, irregular(matrix) + 0.5)
+    factor: Array = lax.fori_loop(0, steps, iterate, irregular(like) + 0.5)
     return factor

@@ -112,11 +112,13 @@ def _diagonal_root(
     unit, norms = objective.unit, design.sum(lambda X, _: jnp.square(X).sum(axis=0))
     prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
+    curvature = design.rows.weights
+    assert curvature is not None
 
     def curvature_times(z: Array) -> Array:
         # Centred after the products, so that the lanes of a sweep share X.
         coef, mean = root * z / unit, design.x_units.shift
-        rows = design.rows.weights * (objective.X @ coef - mean @ coef)
+        rows = curvature * (objective.X @ coef - mean @ coef)
         return root * ((rows @ objective.X - rows.sum() * mean) / unit + prior * root * z)
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))

@@ -67,6 +67,7 @@ def measure(objective: Objective, point: Array) -> Slope:
     gradient = jnp.append(scores @ objective.X, scores.sum())
     gradient += jax.grad(objective.prior_part)(point)
     misfit = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
+    assert design.rows.weights is not None
     size = jnp.sqrt(design.rows.weights @ jnp.square(eta - design.y_units.shift) + misfit)
     return Slope(point, design, scores, gradient, misfit, size)
 
@@ -79,6 +80,7 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
     newton = proximal_step(objective, metric, point, metric.whiten(gradient), 1.0)
 
     _, eta, curvature = design.rows
+    assert curvature is not None
     rounding = _rounding(objective.coef(point), columns, curvature @ jnp.square(eta), misfit)
     scale = size / jnp.sqrt(design.total) + jnp.abs(eta - design.y_units.shift)
     scale += epsilon(eta) * jnp.abs(eta) / _DRIFT**2

@@ -1,15 +1,16 @@
 """Proximal gradient for many penalties of an elastic-net sweep at once.
 
 When `l2` moves with `l1` the path is not piecewise linear, so the homotopy does not apply. Here a
-step for all lanes is one product with the Gram matrix. Its length is Barzilai and Borwein's: the
-inverse of the curvature along the last move, which needs half the steps of FISTA's momentum. The
-objective may rise on the way, so only the certificate says whether a lane is solved.
+step for all lanes is one product with the Gram matrix, or two with X. Its length is Barzilai and
+Borwein's: the inverse of the curvature along the last move, which needs half the steps of FISTA's
+momentum. The objective may rise on the way, so only the certificate says whether a lane is solved.
 
 Columns that share a common factor have one eigenvalue far above the rest, which would keep every
 step short. So that direction is treated exactly: the steps are in a metric that is diagonal plus
 rank one (Becker and Fadili, 2012).
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -63,12 +64,11 @@ def step_limit(problem: Problem) -> Array:
 def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
     gram, norms, _, target = problem.moments
-    assert gram is not None
-    correlations, scale = symmetric.equilibrate(gram)
+    scale, correlate = inverse_root(norms), _rough_correlations(problem)
+    evaluate = problem.evaluate if gram is None else problem.from_gram
     to_unit, from_unit = scale * inverse_root(target), scale * jnp.sqrt(target)
-    rough = correlations.astype(jnp.float32)
-    factor = leading_factor(rough)
     ridge = _rounded(l2 * scale * scale)
+    factor = leading_factor(correlate, ridge[0])
     metric = 1 / (jnp.maximum(1 - factor * factor, 1e-3) + ridge)
     limit = step_limit(problem)
     # A lane stands still once its slopes change by less than this. Its next moves would soon be
@@ -79,7 +79,7 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
         rate = (old.length * old.moving)[:, None] * metric
         move = _proximal_step(model, old, rate, factor)
         last = move - old.move
-        change = last @ rough + ridge * last
+        change = correlate(last) + ridge * last
         bend = jnp.where(last == 0, 0, change - jnp.outer(last @ factor, factor))
         size = jnp.vecdot(bend, bend * metric)
         length = jnp.vecdot(last, bend) / size
@@ -105,7 +105,7 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
             _Iterate(zero, zero, length, pending, jnp.zeros_like(point.steps)),
         )
         coef = jnp.where(moved.move == back, 0, point.coef + moved.move * from_unit)
-        point = problem.from_gram(select(pending, coef, point.coef), point.steps + moved.steps)
+        point = evaluate(select(pending, coef, point.coef), point.steps + moved.steps)
         return _State(point, moved.length, pending & ~problem.certify(point, l1, l2)[1])
 
     def worthwhile(state: _State) -> Array:
@@ -117,6 +117,17 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
 
     first = _State(start, jnp.full_like(ridge[:, 0], 0.5), live)
     return lax.while_loop(worthwhile, run, first).point
+
+
+def _rough_correlations(problem: Problem) -> Callable[[Array], Array]:
+    """The product of moves with the Gram matrix of unit columns, in float32."""
+    gram, norms, *_ = problem.moments
+    if gram is not None:
+        rough = symmetric.equilibrate(gram)[0].astype(jnp.float32)
+        return lambda moves: moves @ rough
+    design = problem.design
+    X = (design.block(design.rows)[0] * inverse_root(norms)).astype(jnp.float32)
+    return lambda moves: (moves @ X.T) @ X
 
 
 def _rounded(values: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.design import Moments, gram_of_columns
+from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.solvers.sparse import proximal
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
@@ -26,9 +26,11 @@ class _State(NamedTuple):
     rounds: Array
 
 
-def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
+def descend(
+    problem: Problem, l1: Array, l2: Array, live: Array, start: Point, *, has_ridge: bool
+) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
-    p, largest = problem.design.shape[1], most_gathered(problem.design)
+    p = problem.design.shape[1]
 
     def has_work(room: int, state: _State) -> Array:
         fits = _columns_in_use(state.point) <= room
@@ -36,15 +38,26 @@ def descend(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 
-    state, room = _State(start, live, jnp.int32(0)), 0
-    for capacity in [_FIRST_CAPACITY, largest] if largest > 2 * _FIRST_CAPACITY else [largest]:
+    state, outgrown = _State(start, live, jnp.int32(0)), 0
+    for capacity, room in _stages(problem.design, has_ridge):
         # A Gram matrix of √(6p) columns costs as little as the pass that gathers them.
         smaller = [capacity >> shift for shift in (3, 2, 1)]
-        sizes = [size for size in smaller if size > 2 * room and size * size >= 6 * p]
-        room = capacity if capacity == largest else capacity // 2
+        sizes = [size for size in smaller if size > 2 * outgrown and size * size >= 6 * p]
         run_round = partial(_round, problem, l1, l2, [*sizes, capacity])
-        state = lax.while_loop(partial(has_work, room), run_round, state)
+        state, outgrown = lax.while_loop(partial(has_work, room), run_round, state), room
     return state.point
+
+
+def _stages(design: Design, has_ridge: bool) -> list[tuple[int, int]]:
+    """Growing pairs of a capacity and the most columns in use that it serves."""
+    p, usual = design.shape[1], most_gathered(design)
+    first = [(_FIRST_CAPACITY, _FIRST_CAPACITY // 2)] if usual > 2 * _FIRST_CAPACITY else []
+    if usual == p or not has_ridge:
+        return [*first, (usual, usual)]
+    # A strong ridge keeps many more columns than there are rows. Newton steps would find them one
+    # lane at a time, and take up to forty times as long.
+    largest = min(p, 16 * usual)
+    return [*first, (usual, usual - usual // 16), (largest, largest)]
 
 
 def _columns_in_use(point: Point) -> Array:
@@ -66,9 +79,12 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     # Before a fit has explained what they share, far more columns want to enter than ever will.
     used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)
     needed = jnp.minimum(wanting + used // 2, 8 * used)
-    choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
-    gram = lax.switch(choice, [partial(padded_gram, size) for size in sizes])
-    size = jnp.array(sizes)[choice]
+    if len(ids) > most_gathered(problem.design):  # Two products with the rows cost less.
+        design, gram, size = problem.design.columns(ids), None, jnp.array(len(ids))
+    else:
+        choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
+        gram = lax.switch(choice, [partial(padded_gram, size) for size in sizes])
+        design, size = problem.design, jnp.array(sizes)[choice]
 
     def chosen(values: Array) -> Array:
         return jnp.where(jnp.arange(len(ids)) < size, values[..., ids], 0)
@@ -76,6 +92,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     # While columns that want to enter are left out, a rough answer is enough to find the next.
     crowded = wanting > size
     part = problem._replace(
+        design=design,
         moments=Moments(gram, chosen(norms), chosen(cross), target),
         tol=jnp.where(crowded, jnp.maximum(problem.tol, 0.02), problem.tol / 2),
     )

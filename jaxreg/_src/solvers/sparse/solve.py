@@ -129,7 +129,9 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
             penalties,
             p,
         )
-    descend = partial((screening if gram is None else proximal).descend, problem)
+    descend = partial(proximal.descend, problem)
+    if gram is None:
+        descend = partial(screening.descend, problem, has_ridge=lanes.l2 is not None)
     zero = jnp.zeros(len(l1), jnp.int32)
     if lanes.start is not None:
         coef = jnp.where(problem.moments.norms > 0, design.to_standard(lanes.start), 0)
