@@ -60,6 +60,7 @@ _targets, _thin, _labelled = (
     _made(50_000, 200),
 )
 _mixed = functools.partial(l1_path, l2_per_l1=1.0)
+_mostly_ridge = functools.partial(l1_path, l2_per_l1=9.0)
 # Central differences need a penalty whose effect is well above the solver's tolerance.
 _shrunk_classes = functools.partial(classes, l2=100.0)
 _fine_l1, _fine_l2 = (functools.partial(path, num=10_000) for path in (l1_path, l2_path))
@@ -112,6 +113,13 @@ CASES = {
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
+    "net-very-wide": _on(_NET, "seed 6", _made(100, 20_000, seed=6)),
+    "net-mostly-ridge": _on(
+        (*_NET[:2], _mostly_ridge), "seed 6, l2 = 9 l1", _made(200, 5_000, seed=6)
+    ),
+    "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
+    "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),
+    "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
     "estimator": _other("LassoCV from NumPy, 10 folds", tasks.LASSO_ESTIMATOR, l1_path, _tall),
     "lasso-diabetes": _on(_PATH, "diabetes", _real("diabetes")),
     "lasso-cancer": _on(_PATH, "breast cancer", _real("breast_cancer", standardise=True)),
