@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
+from jaxreg._src.linalg.columns import Term, column_squares, column_sums
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
@@ -121,8 +122,8 @@ def make_design(rows: Rows, intercept: bool) -> Design:
     x_anchor, y_anchor = (leaf.max(axis=0) for leaf in map_shards(_heaviest_row, rows))
 
     def sums(part: Rows) -> list[Array]:
-        terms = part.X - x_anchor, jnp.abs(part.X), part.y - y_anchor, jnp.abs(part.y)
-        return [_weighted_sum(term, part.weights) for term in terms]
+        X, y, weights = part
+        return _offset_and_size(X, x_anchor, weights) + _offset_and_size(y, y_anchor, weights)
 
     def units(anchor: Array, offset: Array, size: Array) -> Units:
         # The mean cannot stand in for the size: in a standardised column it is only rounding.
@@ -148,10 +149,13 @@ def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
     return jnp.where(present, rows.X[index], -jnp.inf), jnp.where(present, rows.y[index], -jnp.inf)
 
 
-def _weighted_sum(values: Array, weights: Array | None) -> Array:
+def _offset_and_size(values: Array, anchor: Array, weights: Array | None) -> list[Array]:
+    """The weighted sums of the values less the anchor, and of their magnitudes."""
+    terms: list[Term] = [lambda values: values - anchor, jnp.abs]
     if weights is None:
-        return values.sum(axis=0)
-    return weights @ select(weights > 0, values, jnp.zeros((), values.dtype))
+        return column_sums(values, *terms)
+    zero = jnp.zeros((), values.dtype)
+    return [weights @ select(weights > 0, term(values), zero) for term in terms]
 
 
 def gram_moments(design: Design) -> Moments:
@@ -184,7 +188,7 @@ def column_moments(design: Design) -> Moments:
     if n < p:
         features, y = design.transposed()
         return Moments(None, jnp.square(features).sum(axis=1), features @ y, y @ y)
-    return Moments(None, *design.sum(lambda X, y: ((X * X).sum(axis=0), y @ X, y @ y)))
+    return Moments(None, *design.sum(lambda X, y: (column_squares(X), y @ X, y @ y)))
 
 
 def residual_squares(design: Design, coef: Array) -> Array:

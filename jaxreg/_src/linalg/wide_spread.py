@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import block_diag, solve_triangular
 
+from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.lanes import when
@@ -50,7 +51,7 @@ class Tail(NamedTuple):
     def coef_stddev(self) -> Array:
         """The standard deviation of each coefficient."""
         n, p = self.X.shape
-        leverage = jnp.square(self.explained()).sum(axis=0)
+        leverage = column_squares(self.explained())
         cancels = leverage > 0.6
         stddev = self.scale * jnp.sqrt(1 - jnp.where(cancels, 0, leverage))
 
@@ -141,7 +142,7 @@ def wide_spread(
         shape, gain = jnp.full_like(unit, 1 / unit.max()), unit.max() * inverse_root(precision)
     else:
         shape, gain = inverse_root(precision), jnp.ones((), X.dtype)
-    looseness = jnp.where(shape > 0, jnp.square(X * shape).sum(axis=0), jnp.inf)
+    looseness = jnp.where(shape > 0, column_squares(X * shape), jnp.inf)
     _, head = lax.top_k(lax.stop_gradient(looseness), n)
     shape, precision = shape.at[head].set(0), jnp.broadcast_to(precision, p)
 

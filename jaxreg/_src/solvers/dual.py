@@ -8,14 +8,15 @@ and vectors are in standard units.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
-from jaxreg._src.linalg.tiles import times_transpose
 
 
 class Scaled(NamedTuple):
@@ -56,9 +57,9 @@ def scale_by_prior(design: Design, shape: Array, strengths: Array) -> Scaled:
     return Scaled(X, y, scale / largest, free_scale, strengths / largest / largest)
 
 
-def kernel(design: Design, Z: Array) -> Array:
+def _kernel(design: Design, scale: Array) -> Array:
     """`ZZᵀ`, made regular along the directions that centring and zero weights have emptied."""
-    matrix = times_transpose(Z)
+    matrix = row_products(design, scale)
     fill = jnp.diagonal(matrix).mean()
     weights = jnp.ones_like(matrix[0]) if design.rows.weights is None else design.rows.weights
     if design.intercept:
@@ -77,38 +78,36 @@ def thin_svd(matrix: Array, size: Array | None = None) -> Thin:
 def solve(design: Design, shape: Array, strengths: Array) -> tuple[Array, Array, Array, Array]:
     """For each strength: coefficients, RSS, optimality, and whether the answer is not unique."""
     problem = scale_by_prior(design, shape, strengths)
-    X, y, scale, _, strengths = problem
-    strength = strengths[:, None]
-    matrix = kernel(design, problem.Z)
+    y, scale, strength = problem.y, problem.scale, problem.strengths[:, None]
+    matrix = _kernel(design, scale)
     weights, doubtful = _through_kernel(matrix, problem, y[None])
     # The residual is λ times the kernel's weights, so a trusted lane needs no further pass.
     rss = jnp.square(strength * weights).sum(axis=1)
     coef = scale * (weights @ problem.Z)
 
-    def measure(coef: Array, residual: Array) -> Array:
-        slope = residual @ X - strength * ratio(coef * (scale > 0), jnp.square(scale))
-        size = jnp.square(X).sum(axis=0) + ratio(strength * (scale > 0), jnp.square(scale))
-        return ratio(jnp.abs(slope * inverse_root(size)).max(axis=1), jnp.linalg.norm(y))
-
     def careful() -> tuple[Array, Array, Array, Array]:
-        coef, free_deficient = _through_svd(problem, y, jnp.zeros_like(X[:1]))
-        residual = y - coef @ X.T
-        optimality = measure(coef, residual)
+        # Scaled again here, so that the common path stores only Z.
+        own = scale_by_prior(lax.optimization_barrier(design), shape, strengths)
+        coef, free_deficient = _through_svd(own, y, jnp.zeros_like(scale[None]))
+        residual, variance = y - coef @ own.X.T, jnp.square(scale)
+        slope = residual @ own.X - strength * ratio(coef * (scale > 0), variance)
+        size = column_squares(own.X) + ratio(strength * (scale > 0), variance)
+        optimality = ratio(jnp.abs(slope * inverse_root(size)).max(axis=1), jnp.linalg.norm(y))
         # A direction dropped as rounding was a real one if the gradient has not vanished.
-        deficient = free_deficient | (optimality > epsilon(X) ** 0.5)
+        deficient = free_deficient | (optimality > epsilon(y) ** 0.5)
         return coef, jnp.square(residual).sum(axis=1), optimality, deficient
 
     missed = jnp.abs(y - (weights @ matrix + strength * weights)).max(axis=1)
     fast = coef, rss, ratio(missed, jnp.linalg.norm(y)), jnp.zeros_like(doubtful)
     coef, rss, optimality, deficient = when(doubtful, careful, fast)
-    return coef, rss, optimality, deficient | (strengths == 0)
+    return coef, rss, optimality, deficient | (problem.strengths == 0)
 
 
 def inverse(design: Design, shape: Array, strengths: Array, vectors: Array) -> Array:
     """`(XᵀX + P)⁺ vector` for each strength and its vector."""
     problem = scale_by_prior(design, shape, strengths)
     Z, scaled = problem.Z, vectors * problem.scale
-    weights, doubtful = _through_kernel(kernel(design, Z), problem, scaled @ Z.T)
+    weights, doubtful = _through_kernel(_kernel(design, problem.scale), problem, scaled @ Z.T)
     result = problem.scale * (scaled - weights @ Z) / problem.strengths[:, None]
     silent = jnp.zeros_like(problem.y)
     return when(

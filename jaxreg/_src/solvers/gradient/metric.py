@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, Units, gram_moments
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
@@ -109,7 +110,7 @@ def _diagonal_root(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
     """Scaled so that the curvature is at most one in every direction."""
-    unit, norms = objective.unit, design.sum(lambda X, _: jnp.square(X).sum(axis=0))
+    unit, norms = objective.unit, design.sum(lambda X, _: column_squares(X))
     prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
     curvature = design.rows.weights

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.solvers.sparse import proximal
@@ -69,7 +70,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     point, (_, norms, cross, target) = state.point, problem.moments
     pressure = ratio(jnp.abs(point.correlation), l1) * state.pending[:, None]
     pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
-    urgency = jnp.where(point.coef != 0, jnp.inf, pressure).max(axis=0)
+    urgency = column_maxima(jnp.where(point.coef != 0, jnp.inf, pressure))
     # Only the order matters, and XLA's `top_k` is much faster in float32.
     ids = lax.top_k(urgency.astype(jnp.float32), sizes[-1])[1]
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse import homotopy
@@ -153,7 +154,7 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     reached = path.reached & (window >= 0)
     at_lanes = jnp.where(reached[:, None], pressure(correlations[:span], window[:, None]), 0)
     at_end = pressure(value + end.top * slope, end.top)
-    missed = ~inside & (jnp.maximum(at_lanes.max(axis=0), at_end) > 1 + problem.tol / 2)
+    missed = ~inside & (jnp.maximum(column_maxima(at_lanes), at_end) > 1 + problem.tol / 2)
     passed = ~missed.any()
 
     # The next round is expected to lower the penalty by about as much as this one did.
