@@ -15,7 +15,7 @@ from jaxreg._src.densities.special import LOG_2PI
 from jaxreg._src.fits import terms
 from jaxreg._src.fits.fit import estimate
 from jaxreg._src.inputs import Data
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.curvature import spread_of
 from jaxreg._src.linalg.design import gram_moments, make_design
@@ -82,7 +82,7 @@ def _lift(hessian: Array) -> Array:
     """Rows U for which `hessian + UᵀU` has its negative eigenvalues reflected."""
     scale = inverse_root(jnp.abs(jnp.diagonal(hessian)))
     scale = jnp.where(scale > 0, scale, 1)
-    values, vectors = jnp.linalg.eigh(symmetric.rescale(hessian, scale))
+    values, vectors = lapack.eigh(symmetric.rescale(hessian, scale))
     return jnp.sqrt(jnp.maximum(-2 * values, 0))[:, None] * vectors.T / scale
 
 

@@ -6,9 +6,10 @@ After one decomposition each evaluation is O(p), as in Bishop's section 3.5.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._src.densities.special import LOG_2PI
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.design import Design, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
@@ -66,7 +67,7 @@ def _resolves(small: Array, large: Array) -> Array:
 def _from_gram(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     gram, _, cross, target = gram_moments(design)
     assert gram is not None
-    vectors, values = lax.linalg.eigh(gram * relative * relative[:, None], symmetrize_input=False)
+    values, vectors = lapack.eigh(gram * relative * relative[:, None], symmetrize_input=False)
     shares = ratio(jnp.square((cross * relative) @ vectors), values)
     rss = target - shares.sum()
     trusted = _resolves(values[0], values[-1]) & _resolves(rss, target)
@@ -75,7 +76,7 @@ def _from_gram(design: Design, relative: Array) -> tuple[Spectrum, Array]:
 
 def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     y, kernel = design.block(design.rows)[1], row_products(design, relative)
-    vectors, values = lax.linalg.eigh(kernel, symmetrize_input=False)
+    values, vectors = lapack.eigh(kernel, symmetrize_input=False)
     # Centring empties one direction, and so does each absent row.
     weights = design.rows.weights
     empty = design.intercept + (0 if weights is None else jnp.sum(weights == 0))
@@ -95,5 +96,5 @@ def _from_rows(design: Design, relative: Array) -> Spectrum:
         X, rss = X * relative, jnp.zeros_like(y[0])
     # With the longest columns first, the SVD also resolves what the shortest ones add.
     order = jnp.argsort(jnp.square(X).sum(axis=0), descending=True)
-    left, singular, _ = jnp.linalg.svd(X[:, order], full_matrices=False)
+    left, singular, _ = lapack.svd(X[:, order], full_matrices=False)
     return Spectrum(jnp.square(singular), jnp.square(y @ left), rss)

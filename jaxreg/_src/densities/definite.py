@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.linalg import lapack
+
 
 def _equilibrate(matrix: Array) -> tuple[Array, Array]:
     """The matrix with a unit diagonal, and the constant scales that give it one."""
@@ -30,7 +32,7 @@ def is_symmetric(matrix: Array) -> Array:
 @jax.jit
 def is_definite(matrix: Array) -> Array:
     """Whether a symmetric matrix is positive definite."""
-    factor = jnp.linalg.cholesky(jax.lax.stop_gradient(matrix))
+    factor = lapack.cholesky(jax.lax.stop_gradient(matrix))
     return jnp.all(jnp.diagonal(factor) > 0)
 
 
@@ -38,7 +40,7 @@ def is_definite(matrix: Array) -> Array:
 def is_semidefinite(matrix: Array) -> Array:
     """Whether a symmetric matrix is positive semidefinite, up to rounding."""
     unit, _ = _equilibrate(jax.lax.stop_gradient(matrix))
-    eigenvalues = jnp.linalg.eigvalsh(unit)
+    eigenvalues = lapack.eigh(unit)[0]
     return jnp.all(eigenvalues >= -8 * _rounding(eigenvalues))
 
 
@@ -50,11 +52,11 @@ def rank_and_log_pdet(matrix: Array) -> tuple[Array, Array]:
     of P, and pdet(P) = det(P + MMᵀ) det(NᵀN), which is safe to differentiate.
     """
     unit, scales = _equilibrate(matrix)
-    eigenvalues, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(unit))
+    eigenvalues, vectors = lapack.eigh(jax.lax.stop_gradient(unit))
     null = jnp.abs(eigenvalues) <= _rounding(eigenvalues) * jnp.where(eigenvalues < 0, 8, 1)
     filler = jnp.where(null[None, :], vectors, 0)
-    factor = jnp.linalg.cholesky(unit + filler @ filler.T)
+    factor = lapack.cholesky(unit + filler @ filler.T)
     basis = jax.scipy.linalg.cho_solve((factor, True), filler) / scales[:, None]
-    overlap = jnp.linalg.cholesky(basis.T @ basis + jnp.diag(~null).astype(unit.dtype))
+    overlap = lapack.cholesky(basis.T @ basis + jnp.diag(~null).astype(unit.dtype))
     pivots = jnp.concatenate([scales, jnp.diagonal(factor), jnp.diagonal(overlap)])
     return jnp.sum(~null, dtype=unit.dtype), 2 * jnp.sum(jnp.log(pivots))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.floats import epsilon, worst
 from jaxreg._src.linalg.lanes import when
 
 
@@ -41,7 +41,7 @@ def factorise(design: Design, gram: Array, precision: Array) -> Factor:
     """Factorise `gram + precision`. The precision is `(p,)` or `(p, p)`, in standard units."""
     hessian, scale = symmetric.equilibrate(gram + symmetric.dense(precision))
     root = symmetric.inverse_factor(hessian)
-    inflation = jnp.square(root).sum(axis=1).max()
+    inflation = worst(jnp.square(root).sum(axis=1))
     empty = scale == 0
     factor = Factor(
         scale[:, None] * root,
@@ -55,7 +55,7 @@ def factorise(design: Design, gram: Array, precision: Array) -> Factor:
 
 def _reveal_rank(design: Design, precision: Array, hessian: Array, scale: Array) -> Factor:
     eps, empty = epsilon(hessian), scale == 0
-    values, vectors = jnp.linalg.eigh(hessian)
+    values, vectors = lapack.eigh(hessian)
     stretch = jnp.sqrt(jnp.maximum(values, 4 * eps * values[-1]))
     whitener = vectors / stretch
 
@@ -68,13 +68,13 @@ def _reveal_rank(design: Design, precision: Array, hessian: Array, scale: Array)
         + product(symmetric.dense(symmetric.square_root(precision)) @ scaled)
         + product(empty[:, None] * whitener)
     )
-    values, rotation = jnp.linalg.eigh(whitened)
+    values, rotation = lapack.eigh(whitened)
     rows = (jnp.sqrt(jnp.maximum(values, 0))[:, None] * rotation.T * stretch) @ vectors.T
-    _, singular, directions = jnp.linalg.svd(rows)
+    _, singular, directions = lapack.svd(rows)
 
     kept = singular > rank_cutoff(hessian) * singular[0]
     root = directions.T * jnp.where(kept, 1 / singular, 0)
-    inflation = jnp.square(root).sum(axis=1).max()
+    inflation = worst(jnp.square(root).sum(axis=1))
     # Rounding leaks every column into the null space. Across very different units that leak
     # would decide the least norm, so it is cut out.
     projector = product(directions * ~kept[:, None])

@@ -9,6 +9,15 @@ def epsilon(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps)
 
 
+def worst(errors: Array, axis: int | None = None) -> Array:
+    """The largest magnitude, or NaN if there is one.
+
+    Any check that a NaN must fail needs this: on the CPU, `max` skips NaN in 4,096 entries or more.
+    """
+    largest = jnp.abs(errors).max(axis=axis, initial=0)
+    return jnp.where(jnp.isnan(errors).any(axis=axis), jnp.nan, largest)
+
+
 def power_of_two(size: Array) -> Array:
     """The power of two in `(size/2, size]`, or one for zero. Dividing by it is exact."""
     info = jnp.finfo(size.dtype)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.eigenvalue import irregular
-from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.floats import epsilon, worst
 
 
 class Spectrum(NamedTuple):
@@ -32,7 +32,7 @@ def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
     middle = middle.astype(A.dtype)
     scaled, scale = symmetric.equilibrate(A + middle * symmetric.dense(P))
     whitener = scale[:, None] * symmetric.inverse_factor(scaled)
-    shares, rotation = jnp.linalg.eigh(symmetric.times(whitener.T, middle * P) @ whitener)
+    shares, rotation = lapack.eigh(symmetric.times(whitener.T, middle * P) @ whitener)
     filters = 1 / (1 + (strengths[:, None] / middle - 1) * jnp.clip(shares, 0, 1))
     return Spectrum(whitener @ rotation, filters)
 
@@ -69,8 +69,8 @@ def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Arra
     size = jnp.sqrt(jnp.diagonal(A) + strength * symmetric.diagonal(P))
     probe = irregular(A)
     image = solve(size * probe)
-    missed = jnp.abs(apply(image) / size - probe).max(axis=1)
-    amplification = jnp.abs(size * image).max(axis=1)
+    missed = worst(apply(image) / size - probe, axis=1)
+    amplification = worst(size * image, axis=1)
     amplification = jnp.where(missed < epsilon(A) ** (1 / 3), amplification, jnp.inf)
 
     solution = solve(rhs)

@@ -14,7 +14,7 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design, Units
 from jaxreg._src.linalg.factor import Factor
-from jaxreg._src.linalg.floats import epsilon, power_of_two, two_sum
+from jaxreg._src.linalg.floats import epsilon, power_of_two, two_sum, worst
 
 Pair = tuple[Array, Array]  # a number held as high + low
 Slices = tuple[Array, Array, Array]
@@ -50,7 +50,7 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
     block_rows = 256 if eps > 1e-10 else None
 
     def size_of(point: Array) -> Array:
-        return jnp.abs(jnp.where(reach > 0, point[:-1] / reach, 0)).max()
+        return worst(jnp.where(reach > 0, point[:-1] / reach, 0))
 
     def correct(state: _State) -> _State:
         point = state.point + state.correction

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design, row_major
 from jaxreg._src.linalg.factor import rank_cutoff
-from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.floats import epsilon, inverse_root, worst
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.opaque import opaque
 
@@ -60,7 +60,7 @@ def triangle(*blocks: Array) -> Array:
     """The square upper triangular R, of non-negative diagonal, whose RᵀR is that of these rows."""
     rows = jnp.concatenate(blocks)
     rows = jnp.pad(rows, ((0, max(rows.shape[1] - len(rows), 0)), (0, 0)))
-    upper = jnp.linalg.qr(rows, mode="r")
+    upper = lapack.qr(rows, mode="r")
     return jnp.where(jnp.diagonal(upper)[:, None] < 0, -upper, upper)
 
 
@@ -82,7 +82,7 @@ def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:
     """
     upper = symmetric.cholesky(matrix).T
     inverse = _invert(upper)
-    inflation = jnp.square(inverse).sum(axis=1).max(initial=1)
+    inflation = worst(jnp.square(inverse).sum(axis=1))
     doubtful = ~(inflation < (200 if epsilon(matrix) > 1e-10 else 1e4))
     return upper, inverse, doubtful & jnp.isfinite(matrix).all()
 
@@ -141,14 +141,14 @@ def plain_gram(centred: Array, weights: Array | None) -> Array:
 
 def _invert(upper: Array) -> Array:
     identity = jnp.eye(len(upper), dtype=upper.dtype)
-    return lax.linalg.triangular_solve(upper, identity, left_side=True)
+    return lapack.triangular_solve(upper, identity, left_side=True)
 
 
 def _null_projector(data: Array, prior: Array) -> Array:
     """The projector on the directions that neither the data nor the prior constrain."""
     # However vague a prior is, it is proper: its rows count as much as the data's.
     prior *= inverse_root(jnp.square(prior).sum(axis=1, keepdims=True))
-    _, values, directions = jnp.linalg.svd(jnp.concatenate([data, prior]), full_matrices=False)
+    _, values, directions = lapack.svd(jnp.concatenate([data, prior]), full_matrices=False)
     largest = values.max(initial=1)
     kept = values > rank_cutoff(values) * largest
     null = jnp.where(kept[:, None], 0, directions)

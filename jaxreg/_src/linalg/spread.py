@@ -10,8 +10,9 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import block_diag, solve_triangular
+from jax.scipy.linalg import block_diag
 
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import Root
@@ -108,11 +109,11 @@ class DenseSpread(Spread):
         """The change is factorised where H is the identity, so H's condition does not matter."""
         whitened = directions @ self.root
         identity = jnp.eye(len(self.root), dtype=weights.dtype)
-        lower = jnp.linalg.cholesky(identity - (whitened.T * weights) @ whitened)
+        lower = lapack.cholesky(identity - (whitened.T * weights) @ whitened)
         change = 2 * jnp.log(jnp.diagonal(lower)).sum()
         return dataclasses.replace(
             self,
-            root=solve_triangular(lower, self.root.T, lower=True).T,
+            root=lapack.triangular_solve(lower, self.root, lower=True, transpose_a=True),
             upper=lower.T @ self.upper,
             log_det=self.log_det + change,
             log_gain=self.log_gain + change,

@@ -1,8 +1,9 @@
 """Symmetric matrices that may be held as their diagonal `(p,)` or in full `(p, p)`."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 
 
@@ -36,7 +37,7 @@ def square_root(matrix: Array) -> Array:
     """A matrix `R`, held the same way, with `RᵀR` equal to this positive semidefinite one."""
     if matrix.ndim == 1:
         return jnp.sqrt(matrix)
-    values, vectors = jnp.linalg.eigh(equilibrate(matrix)[0])
+    values, vectors = lapack.eigh(equilibrate(matrix)[0])
     # An eigenvalue at the level of rounding stands for zero; its root would not look like one.
     values = jnp.where(values > 8 * epsilon(values) * values[-1], values, 0)
     return jnp.sqrt(values)[:, None] * vectors.T * jnp.sqrt(jnp.diagonal(matrix))
@@ -44,16 +45,16 @@ def square_root(matrix: Array) -> Array:
 
 def cholesky(matrix: Array) -> Array:
     """The lower factor of a matrix known to be symmetric; NaN unless it is positive definite."""
-    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return lapack.cholesky(matrix, symmetrize_input=False)
 
 
 def cholesky_solve(lower: Array, vectors: Array) -> Array:
     """`vectors @ (L Lᵀ)⁻¹`, for `vectors` `(k, p)`."""
-    half = lax.linalg.triangular_solve(lower, vectors, lower=True, transpose_a=True)
-    return lax.linalg.triangular_solve(lower, half, lower=True)
+    half = lapack.triangular_solve(lower, vectors, lower=True, transpose_a=True)
+    return lapack.triangular_solve(lower, half, lower=True)
 
 
 def inverse_factor(matrix: Array) -> Array:
     """The upper triangular `M` with `M Mᵀ = matrix⁻¹`, so that `Mᵀ matrix M = I`."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return lax.linalg.triangular_solve(cholesky(matrix), identity, lower=True, transpose_a=True)
+    return lapack.triangular_solve(cholesky(matrix), identity, lower=True, transpose_a=True)

@@ -12,8 +12,9 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import block_diag, solve_triangular
+from jax.scipy.linalg import block_diag
 
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import inverse_root
@@ -84,11 +85,12 @@ class WideSpread(Spread):
         """By Woodbury's identity, this adds columns to the root."""
         removed = directions * (weights * inverse_root(weights))[:, None]
         images = self.cov_times(removed)
-        lower = jnp.linalg.cholesky(jnp.eye(len(weights), dtype=weights.dtype) - removed @ images.T)
+        lower = lapack.cholesky(jnp.eye(len(weights), dtype=weights.dtype) - removed @ images.T)
+        added = lapack.triangular_solve(lower, images.T, lower=True, transpose_a=True)
         change = 2 * jnp.log(jnp.diagonal(lower)).sum()
         return dataclasses.replace(
             self,
-            root=jnp.hstack([self.root, solve_triangular(lower, images, lower=True).T]),
+            root=jnp.hstack([self.root, added]),
             removed=jnp.vstack([self.removed, removed]),
             log_det=self.log_det + change,
             log_gain=self.log_gain + change,

@@ -12,7 +12,7 @@ from jax import Array
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments, residual_squares
 from jaxreg._src.linalg.factor import factorise
-from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
@@ -75,7 +75,7 @@ def _solve_tall(
 
     slope = correlation - strengths[:, None] * symmetric.times(coef, precision)
     size = norms + strengths[:, None] * symmetric.diagonal(precision)
-    optimality = ratio(jnp.abs(slope * inverse_root(size)).max(axis=1), jnp.sqrt(target))
+    optimality = ratio(worst(slope * inverse_root(size), axis=1), jnp.sqrt(target))
     rss_cancels = rss < epsilon(rss) ** 0.25 * (target + jnp.square(coef) @ norms)
 
     if unpenalised:
@@ -92,7 +92,7 @@ def _solve_tall(
         factor = factorise(design, gram, own)
         refined = refine(design, factor, own)
         slope = cross - refined.coef @ gram - symmetric.times(refined.coef, own)
-        error = ratio(jnp.abs(slope * inverse_root(size[index])).max(), jnp.sqrt(target))
+        error = ratio(worst(slope * inverse_root(size[index])), jnp.sqrt(target))
         return _Answer(*refined, factor.nullity > 0), error
 
     answer = _Answer(coef, intercept, rss, jnp.zeros_like(live))

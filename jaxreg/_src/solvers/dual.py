@@ -10,10 +10,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
-from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
@@ -70,7 +71,7 @@ def _kernel(design: Design, scale: Array) -> Array:
 
 def thin_svd(matrix: Array, size: Array | None = None) -> Thin:
     """The SVD of a wide matrix. `size` is its norm before any projection shrank it."""
-    right, values, left = jnp.linalg.svd(matrix.T, full_matrices=False)
+    right, values, left = lapack.svd(matrix.T, full_matrices=False)
     kept = values > rank_cutoff(values) * (values[0] if size is None else size)
     return Thin(left.T * kept, values * kept, right.T * kept[:, None])
 
@@ -92,12 +93,12 @@ def solve(design: Design, shape: Array, strengths: Array) -> tuple[Array, Array,
         residual, variance = y - coef @ own.X.T, jnp.square(scale)
         slope = residual @ own.X - strength * ratio(coef * (scale > 0), variance)
         size = column_squares(own.X) + ratio(strength * (scale > 0), variance)
-        optimality = ratio(jnp.abs(slope * inverse_root(size)).max(axis=1), jnp.linalg.norm(y))
+        optimality = ratio(worst(slope * inverse_root(size), axis=1), jnp.linalg.norm(y))
         # A direction dropped as rounding was a real one if the gradient has not vanished.
         deficient = free_deficient | (optimality > epsilon(y) ** 0.5)
         return coef, jnp.square(residual).sum(axis=1), optimality, deficient
 
-    missed = jnp.abs(y - (weights @ matrix + strength * weights)).max(axis=1)
+    missed = worst(y - (weights @ matrix + strength * weights), axis=1)
     fast = coef, rss, ratio(missed, jnp.linalg.norm(y)), jnp.zeros_like(doubtful)
     coef, rss, optimality, deficient = when(doubtful, careful, fast)
     return coef, rss, optimality, deficient | (problem.strengths == 0)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.linalg.pencil import Spectrum
 from jaxreg._src.solvers.leave_one_out.accuracy import tolerance
@@ -58,7 +59,7 @@ def compress(spectrum: Spectrum, gram: Array) -> Smoother:
         return Smoother(spectrum)
     filters = jnp.where(jnp.isfinite(filters), filters, 0)
     shrinkage = filters * jnp.sum(basis * (gram @ basis), axis=0)  # Each is from 0 to 1.
-    _, singular, directions = jnp.linalg.svd(shrinkage.T, full_matrices=False)
+    _, singular, directions = lapack.svd(shrinkage.T, full_matrices=False)
     errors = singular[jnp.array(ranks)]
     choice = lane_max(jnp.sum(~(errors < tolerance(gram)), dtype=jnp.int32))
     directions = directions[: ranks[-1]]

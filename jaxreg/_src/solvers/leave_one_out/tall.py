@@ -14,12 +14,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows, shard_count
 from jaxreg._src.linalg.design import Design, Moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
 from jaxreg._src.linalg.factor import Factor, factorise, rank_cutoff
-from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.floats import epsilon, worst
 from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.linalg.penalised import standard_precision, with_room_for
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
@@ -103,7 +103,7 @@ def _error(gram: Array, precision: Array, strengths: Array, spectrum: Spectrum) 
     size = jnp.sqrt(jnp.diagonal(gram) + strength * symmetric.diagonal(precision))
     image = spectrum.solve(size * probe)
     missed = (image @ gram + strength * symmetric.times(image, precision)) / size - probe
-    return (jnp.abs(missed) + epsilon(gram) * (1 + jnp.abs(size * image))).max(axis=1)
+    return worst(jnp.abs(missed) + epsilon(gram) * (1 + jnp.abs(size * image)), axis=1)
 
 
 def _closed_form(
@@ -152,7 +152,7 @@ def _project(design: Design, precision: Array, root: Array) -> tuple[Array, Arra
 
     product, cross, norms = design.sum(sums)
     whitener = _whitener(product, root, precision)
-    rotation, shares = lax.linalg.eigh(whitener.T @ product @ whitener, symmetrize_input=False)
+    shares, rotation = lapack.eigh(whitener.T @ product @ whitener, symmetrize_input=False)
     whitener = whitener @ rotation
     basis = root @ whitener
     # Where the rows have only rounding, a tiny penalty would magnify it in a left-out row.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.factor import rank_cutoff
@@ -119,7 +119,7 @@ def _projector(design: Design, free: dual.Thin | None = None) -> Array:
 def _from_kernel(design: Design, matrix: Array, strengths: Array) -> tuple[_Kernel, Array]:
     """The decomposition, and whether it resolves every lane."""
     filled = matrix + jnp.diagonal(matrix).mean() * _projector(design)
-    vectors, values = lax.linalg.eigh(filled, symmetrize_input=False)
+    values, vectors = lapack.eigh(filled, symmetrize_input=False)
     values = jnp.maximum(values, 0)
     error = epsilon(values) * values[-1] / (values[0] + strengths)
     level, absent = _level(design), _weights(design) == 0
@@ -132,8 +132,8 @@ def _from_rows(design: Design, problem: dual.Scaled, free: dual.Thin) -> _Kernel
     projector = _projector(design, free)
     Z = problem.Z - projector @ problem.Z
     size = jnp.sqrt(jnp.square(problem.Z).sum(axis=1).mean())
-    triangle = jnp.linalg.qr(jnp.vstack([Z.T, size * projector]), mode="r")
-    left, singular, _ = jnp.linalg.svd(triangle.T)
+    triangle = lapack.qr(jnp.vstack([Z.T, size * projector]), mode="r")
+    left, singular, _ = lapack.svd(triangle.T)
     left, kept = left - projector @ left, singular > rank_cutoff(singular) * singular[0]
     # Repeated rows leave a null space, which 1/λ magnifies. Rounding leaks the other rows into it.
     squares = jnp.square(left)

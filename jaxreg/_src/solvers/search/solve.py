@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.floats import worst
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.solvers.search import bracket, polish
 from jaxreg._src.solvers.search.visit import Outcome, Search, Visit
@@ -44,7 +45,7 @@ def minimise(search: Search, *, kinked: bool) -> Outcome:
         )
         gained = ~polishing | (best.value < state.record - least_gain - best.noise)
         idle = jnp.where(gained, 0, state.idle + 1)
-        converged = (jnp.abs(best.gradient).max() <= tol) | line.stalled | (idle >= _PATIENCE)
+        converged = (worst(best.gradient) <= tol) | line.stalled | (idle >= _PATIENCE)
         return _State(
             jnp.where(coarse.done, line.next, coarse.last.point + coarse.move),
             best,
@@ -65,5 +66,5 @@ def minimise(search: Search, *, kinked: bool) -> Outcome:
 
 def _is_better(visit: Visit, best: Visit, polishing: Array) -> Array:
     """A tie goes to the smaller gradient, or to the later visit while a plateau is crossed."""
-    flatter = jnp.abs(visit.gradient).max() < jnp.abs(best.gradient).max()
+    flatter = worst(visit.gradient) < worst(best.gradient)
     return visit.value < best.value + jnp.where(flatter | ~polishing, best.noise, -best.noise)
