@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import ratio
-from jaxreg._src.solvers.sparse import proximal
+from jaxreg._src.solvers.sparse import moves, proximal, residual
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 
 _MAX_ROUNDS = 12
@@ -35,7 +35,7 @@ def descend(
 
     def has_work(room: int, state: _State) -> Array:
         fits = _columns_in_use(state.point) <= room
-        spent = state.point.steps.max() >= proximal.step_limit(problem)
+        spent = state.point.steps.max() >= moves.step_limit(problem)
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 
@@ -98,7 +98,8 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         tol=jnp.where(crowded, jnp.maximum(problem.tol, 0.02), problem.tol / 2),
     )
     start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
-    found = proximal.descend(part, l1[:, ids], l2[:, ids], state.pending, start)
+    method = residual.method if gram is None else proximal.method
+    found = moves.descend(method, part, l1[:, ids], l2[:, ids], state.pending, start)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]

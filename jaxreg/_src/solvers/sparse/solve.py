@@ -27,6 +27,7 @@ from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.solvers.sparse import (
     active_set,
     homotopy,
+    moves,
     proximal,
     screening,
     stretches,
@@ -129,7 +130,7 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
             penalties,
             p,
         )
-    descend = partial(proximal.descend, problem)
+    descend = partial(moves.descend, proximal.method, problem)
     if gram is None:
         descend = partial(screening.descend, problem, has_ridge=lanes.l2 is not None)
     zero = jnp.zeros(len(l1), jnp.int32)

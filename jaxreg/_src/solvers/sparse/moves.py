@@ -1,0 +1,89 @@
+"""Many penalties of an elastic-net sweep at once, by rounds of steps in float32.
+
+When `l2` moves with `l1` the path is not piecewise linear, so the homotopy does not apply. Each
+round here solves for the move from the last point. So float32 keeps seven digits of the move
+however small it is, and is twice as fast. The objective may rise on the way, and only the
+certificate says whether a lane is solved.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.lanes import select
+from jaxreg._src.solvers.sparse.problem import Point, Problem
+
+# Past this the problem is ill-conditioned, and Newton steps on the support are the cheaper way.
+_MAX_STEPS = 1000
+
+
+class Model(NamedTuple):
+    """The problem around a point, for columns and y of unit norm. Each is `(k, p)`."""
+
+    back: Array  # the move to zero
+    up: Array  # minus the objective's slope where the coefficient is positive
+    down: Array  # and where it is negative
+
+
+class Round(NamedTuple):
+    """What a method did for each lane."""
+
+    move: Array
+    memory: Array  # for its next round
+    steps: Array
+
+
+Advance = Callable[[Model, Array, Array, Array], Round]
+"""`advance(model, memory, pending, most_steps)`."""
+
+Method = Callable[[Problem, Array, Array], tuple[Advance, Array]]
+"""From the problem, the model's `l2`, and a change in slope too small to matter: also a memory."""
+
+
+class _State(NamedTuple):
+    point: Point
+    memory: Array
+    pending: Array
+
+
+def step_limit(problem: Problem) -> Array:
+    """The most of these steps for one problem. The rest of its budget is for Newton steps."""
+    return jnp.minimum(problem.max_steps // 2, _MAX_STEPS)
+
+
+def descend(
+    method: Method, problem: Problem, l1: Array, l2: Array, live: Array, start: Point
+) -> Point:
+    """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
+    gram, norms, _, target = problem.moments
+    scale, limit = inverse_root(norms), step_limit(problem)
+    evaluate = problem.evaluate if gram is None else problem.from_gram
+    to_unit, from_unit = scale * inverse_root(target), scale * jnp.sqrt(target)
+    enough = _rounded(problem.tol * jnp.where(l1 * to_unit > 0, l1 * to_unit, 1).min(axis=1))
+    advance, memory = method(problem, _rounded(l2 * scale * scale), enough)
+
+    def run(state: _State) -> _State:
+        point, memory, pending = state
+        slope = point.correlation - l2 * point.coef
+        back = _rounded(-point.coef * jnp.sqrt(norms) * inverse_root(target))
+        model = Model(back, _rounded((slope - l1) * to_unit), _rounded((slope + l1) * to_unit))
+        move, memory, steps = advance(model, memory, pending, limit - point.steps.max())
+        coef = jnp.where(move == back, 0, point.coef + move * from_unit)
+        point = evaluate(select(pending, coef, point.coef), point.steps + steps)
+        return _State(point, memory, pending & ~problem.certify(point, l1, l2)[1])
+
+    def worthwhile(state: _State) -> Array:
+        """Whether less has been spent than Newton steps would cost for the lanes that remain."""
+        k, p = l1.shape
+        allowance = state.pending.sum() * (16 + 2 * p // k)
+        steps = state.point.steps
+        return (jnp.max(steps - start.steps) < allowance) & (steps.max() < limit)
+
+    return lax.while_loop(worthwhile, run, _State(start, memory, live)).point
+
+
+def _rounded(values: Array) -> Array:
+    return jnp.clip(values, -1e30, 1e30).astype(jnp.float32)
