@@ -137,6 +137,29 @@ def test_a_strong_ridge_keeps_many_more_columns_than_there_are_rows(kind, p):
     assert not path.coef[:, 5].any()
 
 
+@pytest.mark.parametrize("p", [300, slow(4500)])
+def test_a_path_with_more_columns_in_use_than_rows_needs_few_steps(p):
+    X, y = sparse_signal(40, p, correlation=0.5)
+    l1 = grid(X, y)
+    path = elastic_path(X, y, l1, 1e3 * l1)
+    assert duality_gap(X, y, path, l1, 1e3 * l1).max() < 1e-8
+    assert np.count_nonzero(path.coef[-1]) > 256
+    assert path.steps[-1] < 40
+
+
+@pytest.mark.slow
+def test_free_columns_are_fitted_exactly_beside_a_strong_ridge():
+    X, y = sparse_signal(40, 600)
+    penalised = np.arange(600) >= 3
+    prior = jaxreg.priors.ElasticNet(l1=0.1 * penalised, l2=500.0 * penalised)
+    fit = jaxreg.fit(jaxreg.Model(jaxreg.likelihoods.Normal(scale=1.0), prior), X, y)
+    slope = (y - fit.predict(X)) @ X - prior.l2 * fit.coef
+    used = fit.coef != 0
+    assert used.sum() > 400
+    assert_allclose(slope[used], (prior.l1 * np.sign(fit.coef))[used], atol=1e-8)
+    assert np.abs(slope[~used]).max() <= 0.1
+
+
 @pytest.mark.parametrize("dtype", [np.float32, slow(np.float64)])
 def test_weights_count_as_repeated_rows_under_a_strong_ridge(dtype):
     X, y = sparse_signal(30, 700, correlation=0.5)

@@ -57,8 +57,8 @@ def _stages(design: Design, has_ridge: bool) -> list[tuple[int, int]]:
         return [*first, (usual, usual)]
     # A strong ridge keeps many more columns than there are rows. Newton steps would find them one
     # lane at a time, and take up to forty times as long.
-    largest = min(p, 16 * usual)
-    return [*first, (usual, usual - usual // 16), (largest, largest)]
+    capacities = sorted({usual, min(p, 16 * usual), p})
+    return [*first, *((size, p if size == p else size - size // 16) for size in capacities)]
 
 
 def _columns_in_use(point: Point) -> Array:
@@ -80,7 +80,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     # Before a fit has explained what they share, far more columns want to enter than ever will.
     used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)
     needed = jnp.minimum(wanting + used // 2, 8 * used)
-    if len(ids) > most_gathered(problem.design):  # Two products with the rows cost less.
+    if len(ids) > most_gathered(problem.design):  # Then the unknowns are fewer in the rows.
         design, gram, size = problem.design.columns(ids), None, jnp.array(len(ids))
     else:
         choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
