@@ -4,13 +4,14 @@ Every penalty of a sweep is solved from one decomposition of the Gram matrix. A 
 that would lose too many digits is solved again from the rows, and refined.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.design import Design, Moments, residual_squares
+from jaxreg._src.linalg.design import Design, Moments, gram_moments, residual_squares
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
 from jaxreg._src.linalg.lanes import redo, when
@@ -39,16 +40,38 @@ def is_wide(design: Design, l2: Array | None) -> bool:
     return p > max(2 * n, 128) and (l2 is None or l2.ndim < 2)
 
 
+def tries_kernel(design: Design, l2: Array | None) -> bool:
+    """Whether a fit starts from the kernel.
+
+    A ridge does so as soon as that saves half the work. Unless the data are wide, the lanes that
+    the kernel cannot resolve then go to the Gram matrix, which copes with any units.
+    """
+    n, p = design.shape
+    return is_wide(design, l2) or (l2 is not None and l2.ndim < 2 and p > max(1.25 * n, 256))
+
+
 def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:
     design, moments = data
 
+    def from_dual(fits: dual.Fits) -> tuple[_Answer, Array]:
+        answer = _Answer(fits.coef, design.intercept_of(fits.coef), fits.rss, fits.deficient)
+        return answer, fits.optimality
+
+    def without_kernel(shape: Array, strengths: Array) -> tuple[_Answer, Array]:
+        if moments is None and is_wide(design, None):
+            return from_dual(dual.solve(design, shape, strengths))
+        precision = standard_precision(design, shape)
+        return _solve_tall(
+            design, moments or gram_moments(design), precision, strengths, l2 is None
+        )
+
     def solve_shape(shape: Array, strengths: Array) -> Solution:
         if moments is None:
-            coef, rss, optimality, deficient = dual.solve(design, shape, strengths)
-            answer = _Answer(coef, design.intercept_of(coef), rss, deficient)
+            fits, doubtful = dual.attempt(design, shape, strengths)
+            again = partial(without_kernel, shape, strengths)
+            answer, optimality = when(doubtful, again, from_dual(fits))
         else:
-            precision = standard_precision(design, shape)
-            answer, optimality = _solve_tall(design, moments, precision, strengths, l2 is None)
+            answer, optimality = without_kernel(shape, strengths)
         return Solution(
             design.to_user(answer.coef),
             answer.intercept,
@@ -104,19 +127,26 @@ def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) ->
     unit = design.x_units.unit
     vectors = vectors / unit
 
-    def solve_shape(shape: Array, strengths: Array) -> Array:
-        if moments is None:
+    def without_kernel(shape: Array, strengths: Array) -> Array:
+        if moments is None and is_wide(design, None):
             return dual.inverse(design, shape, strengths, vectors)
-        gram = moments.gram
+        known = moments or gram_moments(design)
+        gram = known.gram
         assert gram is not None
         precision = standard_precision(design, shape)
         result, amplification = solve_pencil(gram, precision, strengths, vectors)
         doubtful = ~(amplification < trusted_amplification(gram, len(strengths)))
         return redo(
-            doubtful & jnp.isfinite(strengths) & moments.finite,
+            doubtful & jnp.isfinite(strengths) & known.finite,
             lambda i, _: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
             result,
         )
+
+    def solve_shape(shape: Array, strengths: Array) -> Array:
+        if moments is not None:
+            return without_kernel(shape, strengths)
+        result, doubtful = dual.attempt_inverse(design, shape, strengths, vectors)
+        return when(doubtful, partial(without_kernel, shape, strengths), result)
 
     return by_shape(solve_shape, l2, design.shape[1]) / unit
 
@@ -128,7 +158,7 @@ inverse = sweepable(_inverse)
 
 
 def fit(design: Design, moments: Moments | None, l2: Array | None) -> Solution:
-    """The fit under one precision, or none. The moments are None exactly when `is_wide`."""
+    """The fit under one precision, or none. The moments may be None if `tries_kernel`."""
     if l2 is None:
         return one_lane(_solve, (design, moments), None)
     return one_lane(_sweep, (design, moments), l2)

@@ -1,7 +1,7 @@
 """Ridge on wide data, through the n × n kernel: `Zᵀ(ZZᵀ + λI)⁻¹y`.
 
 `Z` is X with each column multiplied by its prior scale, which makes the penalty `λ‖φ‖²`. Where the
-kernel is ill-conditioned, or some coefficients are free, the SVD of `Z` takes over. Coefficients
+kernel is ill-conditioned, or some coefficients are free, the SVD of `Z` can take over. Coefficients
 and vectors are in standard units.
 """
 
@@ -16,7 +16,6 @@ from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
 from jaxreg._src.linalg.kernel import row_products
-from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
 
 
@@ -33,6 +32,15 @@ class Scaled(NamedTuple):
     def Z(self) -> Array:
         """The penalised columns."""
         return self.X * self.scale
+
+
+class Fits(NamedTuple):
+    """One for each strength."""
+
+    coef: Array
+    rss: Array
+    optimality: Array
+    deficient: Array  # whether the answer is not unique
 
 
 class Thin(NamedTuple):
@@ -76,44 +84,53 @@ def thin_svd(matrix: Array, size: Array | None = None) -> Thin:
     return Thin(left.T * kept, values * kept, right.T * kept[:, None])
 
 
-def solve(design: Design, shape: Array, strengths: Array) -> tuple[Array, Array, Array, Array]:
-    """For each strength: coefficients, RSS, optimality, and whether the answer is not unique."""
+def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array]:
+    """The fits through the kernel, and the lanes for which they are not to be trusted."""
     problem = scale_by_prior(design, shape, strengths)
-    y, scale, strength = problem.y, problem.scale, problem.strengths[:, None]
-    matrix = _kernel(design, scale)
+    y, strength = problem.y, problem.strengths[:, None]
+    matrix = _kernel(design, problem.scale)
     weights, doubtful = _through_kernel(matrix, problem, y[None])
-    # The residual is λ times the kernel's weights, so a trusted lane needs no further pass.
-    rss = jnp.square(strength * weights).sum(axis=1)
-    coef = scale * (weights @ problem.Z)
-
-    def careful() -> tuple[Array, Array, Array, Array]:
-        # Scaled again here, so that the common path stores only Z.
-        own = scale_by_prior(lax.optimization_barrier(design), shape, strengths)
-        coef, free_deficient = _through_svd(own, y, jnp.zeros_like(scale[None]))
-        residual, variance = y - coef @ own.X.T, jnp.square(scale)
-        slope = residual @ own.X - strength * ratio(coef * (scale > 0), variance)
-        size = column_squares(own.X) + ratio(strength * (scale > 0), variance)
-        optimality = ratio(worst(slope * inverse_root(size), axis=1), jnp.linalg.norm(y))
-        # A direction dropped as rounding was a real one if the gradient has not vanished.
-        deficient = free_deficient | (optimality > epsilon(y) ** 0.5)
-        return coef, jnp.square(residual).sum(axis=1), optimality, deficient
-
     missed = worst(y - (weights @ matrix + strength * weights), axis=1)
-    fast = coef, rss, ratio(missed, jnp.linalg.norm(y)), jnp.zeros_like(doubtful)
-    coef, rss, optimality, deficient = when(doubtful, careful, fast)
-    return coef, rss, optimality, deficient | (problem.strengths == 0)
+    fits = Fits(
+        problem.scale * (weights @ problem.Z),
+        # The residual is λ times the kernel's weights, so it needs no further pass.
+        jnp.square(strength * weights).sum(axis=1),
+        ratio(missed, jnp.linalg.norm(y)),
+        problem.strengths == 0,
+    )
+    return fits, doubtful
 
 
-def inverse(design: Design, shape: Array, strengths: Array, vectors: Array) -> Array:
-    """`(XᵀX + P)⁺ vector` for each strength and its vector."""
+def solve(design: Design, shape: Array, strengths: Array) -> Fits:
+    """The fits through the SVD."""
+    # The barrier keeps XLA from sharing X with `attempt`, which would then have to store it.
+    problem = scale_by_prior(lax.optimization_barrier(design), shape, strengths)
+    (X, y, scale, _, strengths), variance = problem, jnp.square(problem.scale)
+    coef, deficient = _through_svd(problem, y, jnp.zeros_like(X[:1]))
+    residual, strength = y - coef @ X.T, strengths[:, None]
+    slope = residual @ X - strength * ratio(coef * (scale > 0), variance)
+    size = column_squares(X) + ratio(strength * (scale > 0), variance)
+    optimality = ratio(worst(slope * inverse_root(size), axis=1), jnp.linalg.norm(y))
+    # A direction dropped as rounding was a real one if the gradient has not vanished.
+    deficient |= (optimality > epsilon(y) ** 0.5) | (strengths == 0)
+    return Fits(coef, jnp.square(residual).sum(axis=1), optimality, deficient)
+
+
+def attempt_inverse(
+    design: Design, shape: Array, strengths: Array, vectors: Array
+) -> tuple[Array, Array]:
+    """`(XᵀX + P)⁻¹ vector` through the kernel, and the lanes that are not to be trusted."""
     problem = scale_by_prior(design, shape, strengths)
     Z, scaled = problem.Z, vectors * problem.scale
     weights, doubtful = _through_kernel(_kernel(design, problem.scale), problem, scaled @ Z.T)
     result = problem.scale * (scaled - weights @ Z) / problem.strengths[:, None]
-    silent = jnp.zeros_like(problem.y)
-    return when(
-        doubtful | (strengths == 0), lambda: _through_svd(problem, silent, vectors)[0], result
-    )
+    return result, doubtful | (strengths == 0)
+
+
+def inverse(design: Design, shape: Array, strengths: Array, vectors: Array) -> Array:
+    """`(XᵀX + P)⁺ vector` for each strength and its vector, through the SVD."""
+    problem = scale_by_prior(design, shape, strengths)
+    return _through_svd(problem, jnp.zeros_like(problem.y), vectors)[0]
 
 
 def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:

@@ -98,7 +98,7 @@ def solve(
         lane = sparse.Lanes(fixed.l1, fixed.l2, start)
         found = one_lane(sparse.solve, (design, reduced.moments, lax.stop_gradient(limits)), lane)
     else:
-        if reduced.moments is None and not direct.is_wide(design, fixed.l2):
+        if reduced.moments is None and not direct.tries_kernel(design, fixed.l2):
             reduced = reduced._replace(moments=gram_moments(design))
         found = direct.fit(design, reduced.moments, fixed.l2)
 
