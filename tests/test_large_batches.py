@@ -89,6 +89,10 @@ def test_full_rank_singular_and_invalid_lanes_keep_their_answers_among_thousands
     np.testing.assert_allclose(many[0][:3], expected, rtol=1e-6, atol=1e-9)
 
 
+def leave_one_out_gradient(X, y):
+    return jax.grad(lambda X: leave_one_out(X, y)[0])(X)
+
+
 def batched_routines(verb, platform):
     """The factorisations and solves that get a stack of matrices, in a vmap of a vmap."""
     X, y = jax.ShapeDtypeStruct((3, 5, 40, 8), float), np.ones(40)
@@ -98,7 +102,7 @@ def batched_routines(verb, platform):
 
 
 @pytest.mark.skipif(jax.__version_info__ >= (0, 11, 2), reason="Its batches cannot hang.")
-@pytest.mark.parametrize("verb", [posterior, slow(leave_one_out), slow(ridge_gradient)])
+@pytest.mark.parametrize("verb", [posterior, slow(leave_one_out_gradient), slow(ridge_gradient)])
 def test_only_accelerators_factorise_in_batches(verb):
     assert not batched_routines(verb, "cpu")
     assert batched_routines(verb, "cuda")

@@ -87,6 +87,11 @@ def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:
     return upper, inverse, doubtful & jnp.isfinite(matrix).all()
 
 
+def inverse_factor(matrix: Array) -> Array:
+    """`symmetric.inverse_factor`, with derivatives that take only matrix products."""
+    return _tracked(cholesky_pair(lax.stop_gradient(matrix))[:2], matrix)[1]
+
+
 def hessian_root(gram: Array, unit: Array, precision: Array, rows: Callable[[], Array]) -> Root:
     """The root of `XᵀX + precision`, differentiable in `gram` and `precision`.
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import lapack, symmetric
+from jaxreg._src.linalg import lapack, roots, symmetric
 from jaxreg._src.linalg.blocks import Rows, shard_count
 from jaxreg._src.linalg.design import Design, Moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
@@ -185,7 +185,7 @@ def _whitener(product: Array, root: Array, precision: Array) -> Array:
     hessian = product + symmetric.times(root.T, precision) @ root
     # The root is zero along the directions that the rows do not determine.
     damping = 16 * epsilon(root) * jnp.eye(len(root), dtype=root.dtype)
-    return symmetric.inverse_factor(hessian + damping)
+    return roots.inverse_factor(hessian + damping)
 
 
 def _by_blocks(fn: Callable[[Rows], _Parts], rows: Rows) -> _Parts:

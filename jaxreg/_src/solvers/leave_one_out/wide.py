@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import lapack, symmetric
+from jaxreg._src.linalg import lapack, roots
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.factor import rank_cutoff
@@ -85,7 +85,7 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
     image -= jnp.where(kernel.values[:, None] == 0, lax.stop_gradient(image), 0)  # Rounding.
     matrix = image @ image.T + problem.strengths[0] * (basis.T @ basis)
     # It is the identity but for rounding, and for the directions that were projected out.
-    root = basis @ symmetric.inverse_factor(identity + (matrix - lax.stop_gradient(matrix)))
+    root = basis @ roots.inverse_factor(identity + (matrix - lax.stop_gradient(matrix)))
     coef, diagonal = root @ (problem.y @ root), jnp.square(root).sum(axis=1)
 
     alone = _decide_alone(design, free)
