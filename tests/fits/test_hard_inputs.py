@@ -198,7 +198,7 @@ def test_a_ridge_sweep_over_float32_columns_of_mixed_units_is_exact(float32_mode
     exact = np.stack([exact_fit(X, y, l2=l2)[:-1] for l2 in grid]) * X.std(0)
     assert sweep.ok.all()
     error = np.abs(sweep.coef * X.std(0) - exact).max(axis=1)
-    assert (error <= 1e-4 * np.abs(exact).max(axis=1)).all()
+    assert (error <= 1e-5 * np.abs(exact).max(axis=1)).all()
 
 
 FORMS = {

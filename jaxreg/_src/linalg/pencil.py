@@ -74,4 +74,7 @@ def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Arra
     amplification = jnp.where(missed < epsilon(A) ** (1 / 3), amplification, jnp.inf)
 
     solution = solve(rhs)
-    return solution + solve(rhs - apply(solution)), amplification
+    # Each pass multiplies the error by `missed`, which far out on a float32 grid is not small.
+    for _ in range(2 if epsilon(A) > 1e-10 and len(strengths) > 1 else 1):
+        solution += solve(rhs - apply(solution))
+    return solution, amplification
