@@ -110,6 +110,7 @@ CASES = {
     "lasso-collinear": _on(_PATH, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "one-lasso-large": _on(_ONE, "seed 5", _made(1_000, 5_000, seed=5)),
+    "one-lasso-very-wide": _on(_ONE, "seed 9", _made(200, 30_000, seed=9)),
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
@@ -117,6 +118,8 @@ CASES = {
     "net-mostly-ridge": _on(
         (*_NET[:2], _mostly_ridge), "seed 6, l2 = 9 l1", _made(200, 5_000, seed=6)
     ),
+    "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
+    "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
