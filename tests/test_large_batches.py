@@ -78,7 +78,7 @@ def ridge_gradient(X, y):
 @pytest.mark.parametrize(
     "verb", [least_squares, *map(slow, [logistic, posterior, leave_one_out, ridge_gradient])]
 )
-def test_full_rank_singular_and_invalid_lanes_keep_their_answers_among_thousands(verb):
+def test_full_rank_singular_and_invalid_lanes_keep_their_answers_among_hundreds(verb):
     singular, y = with_copies(40, 8)
     regular = np.random.default_rng(1).normal(size=singular.shape)
     few = np.stack([regular, singular, np.where(regular > 2, np.nan, regular)])

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxreg._src.densities.special import LOG_2PI
 from jaxreg._src.linalg import lapack
+from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
@@ -95,6 +96,6 @@ def _from_rows(design: Design, relative: Array) -> Spectrum:
         X, y = design.block(design.rows)
         X, rss = X * relative, jnp.zeros_like(y[0])
     # With the longest columns first, the SVD also resolves what the shortest ones add.
-    order = jnp.argsort(jnp.square(X).sum(axis=0), descending=True)
+    order = jnp.argsort(column_squares(X), descending=True)
     left, singular, _ = lapack.svd(X[:, order], full_matrices=False)
     return Spectrum(jnp.square(singular), jnp.square(y @ left), rss)

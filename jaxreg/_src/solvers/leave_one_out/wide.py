@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import lapack, roots
 from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
@@ -156,8 +157,8 @@ def _residuals(kernel: _Kernel, matrix: Array, problem: dual.Scaled) -> tuple[Ar
 
 def _drops_real_directions(kernel: _Kernel, problem: dual.Scaled) -> Array:
     """For each lane, whether a few huge columns made the others look like rounding."""
-    lost = jnp.square((kernel.vectors * (kernel.values == 0)).T @ problem.Z).sum(axis=0)
-    real = lost > epsilon(lost) * jnp.square(problem.Z).sum(axis=0)
+    lost = column_squares((kernel.vectors * (kernel.values == 0)).T @ problem.Z)
+    real = lost > epsilon(lost) * column_squares(problem.Z)
     # Beside a vast column both sides underflow, so equality counts.
     return jnp.where(real, lost, 0).sum() >= tolerance(lost) * problem.strengths
 

@@ -52,7 +52,7 @@ def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Arra
             move,
             old.change + change,
             jnp.where(old.moving, jnp.where(length > 0, length, 1), old.length),
-            # Otherwise its next moves would soon be rounding, and so would their lengths.
+            # A lane stops once its slopes barely change: its next moves would soon be rounding.
             old.moving & ((size > enough * enough) | (steps < _LEAST_PER_CHECK)),
             steps,
         )
