@@ -37,6 +37,11 @@ def rank_cutoff(like: Array) -> float:
     return float(epsilon(like) ** 0.75)
 
 
+def resolved_inflation(like: Array) -> float:
+    """Below this variance inflation, a Gram matrix shows that its columns are independent."""
+    return float(epsilon(like) ** -0.6)
+
+
 def factorise(design: Design, gram: Array, precision: Array) -> Factor:
     """Factorise `gram + precision`. The precision is `(p,)` or `(p, p)`, in standard units."""
     hessian, scale = symmetric.equilibrate(gram + symmetric.dense(precision))
@@ -49,7 +54,10 @@ def factorise(design: Design, gram: Array, precision: Array) -> Factor:
         empty.sum(dtype=jnp.int32),
         inflation,
     )
-    unresolved = ~(inflation < epsilon(gram) ** -0.6) & jnp.isfinite(hessian).all()
+    resolved = inflation < resolved_inflation(gram)
+    # Refinement must also converge, which it would not on thousands of similar columns.
+    resolved &= inflation * symmetric.crowding(hessian) < epsilon(gram) ** -0.8
+    unresolved = ~resolved & jnp.isfinite(hessian).all()
     return when(unresolved, lambda: _reveal_rank(design, precision, hessian, scale), factor)
 
 

@@ -1,5 +1,6 @@
 """Solve `(A + s·P) x = b` for many strengths `s` from one decomposition."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -21,6 +22,20 @@ class Spectrum(NamedTuple):
         return ((vectors @ self.basis) * self.filters) @ self.basis.T
 
 
+class Pencil(NamedTuple):
+    """The systems `A + sᵢP`, decomposed.
+
+    How much each amplifies rounding is measured on a fixed irregular vector, and is infinite where
+    the decomposition cannot solve for that vector. `inflation` is surer, and costs more.
+    """
+
+    solve: Callable[[Array], Array]
+    penalty: Callable[[Array], Array]  # times sᵢP
+    size: Array  # (k, p): the root of the diagonal
+    amplification: Array  # (k,)
+    inflation: Callable[[], Array]  # (k,): the largest variance inflation factors
+
+
 def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
     """Diagonalise `A` and `P` together.
 
@@ -40,22 +55,19 @@ def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
 def trusted_amplification(like: Array, lanes: int) -> float:
     """How much a system may amplify rounding before its Gram matrix is not enough.
 
-    A sweep keeps nine digits in float64, where a single fit keeps twelve; float32 keeps five.
+    A sweep keeps nine digits in float64, where a single fit keeps twelve; float32 keeps four.
     """
     if epsilon(like) > 1e-10:
         return 200.0
     return 1e7 if lanes > 1 else 1e4
 
 
-def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Array, Array]:
-    """The solutions `(k, p)`, and how much each system amplifies rounding `(k,)`.
-
-    `rhs` is `(k, p)` or `(1, p)`. The amplification is measured on a fixed irregular vector, and
-    is infinite where the decomposition cannot solve for that vector.
-    """
+def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Array, Pencil]:
+    """The solutions `(k, p)` for `rhs`, which is `(k, p)` or `(1, p)`, and the systems."""
     strength = strengths[:, None]
     if len(strengths) > 1:
-        solve = diagonalise(A, P, strengths).solve
+        spectrum = diagonalise(A, P, strengths)
+        solve = spectrum.solve
     else:
         scaled, scale = symmetric.equilibrate(A + strengths[0] * symmetric.dense(P))
         lower = symmetric.cholesky(scaled)
@@ -63,10 +75,19 @@ def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Arra
         def solve(vectors: Array) -> Array:  # type: ignore[misc]
             return scale * symmetric.cholesky_solve(lower, scale * vectors)
 
+    def penalty(vectors: Array) -> Array:
+        return strength * symmetric.times(vectors, P)
+
     def apply(vectors: Array) -> Array:
-        return vectors @ A + strength * symmetric.times(vectors, P)
+        return vectors @ A + penalty(vectors)
 
     size = jnp.sqrt(jnp.diagonal(A) + strength * symmetric.diagonal(P))
+
+    def inflation() -> Array:
+        if len(strengths) > 1:
+            return worst(spectrum.filters @ jnp.square(spectrum.basis).T * size * size, axis=1)
+        return worst(jnp.square(symmetric.inverse_factor(scaled)).sum(axis=1))[None]
+
     probe = irregular(A)
     image = solve(size * probe)
     missed = worst(apply(image) / size - probe, axis=1)
@@ -77,4 +98,4 @@ def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Arra
     # Each pass multiplies the error by `missed`, which far out on a float32 grid is not small.
     for _ in range(2 if epsilon(A) > 1e-10 and len(strengths) > 1 else 1):
         solution += solve(rhs - apply(solution))
-    return solution, amplification
+    return solution, Pencil(solve, penalty, size, amplification, inflation)

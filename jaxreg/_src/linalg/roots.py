@@ -19,6 +19,7 @@ from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root, worst
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.opaque import opaque
+from jaxreg._src.linalg.pencil import trusted_amplification
 
 T = TypeVar("T")
 
@@ -76,14 +77,11 @@ def data_triangle(design: Design) -> Array:
 
 
 def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:
-    """The upper factor of a matrix of unit diagonal, its inverse, and whether they are inexact.
-
-    They are trusted while they keep twelve digits in float64, and five in float32.
-    """
+    """The upper factor of a matrix of unit diagonal, its inverse, and whether they are inexact."""
     upper = symmetric.cholesky(matrix).T
     inverse = _invert(upper)
-    inflation = worst(jnp.square(inverse).sum(axis=1))
-    doubtful = ~(inflation < (200 if epsilon(matrix) > 1e-10 else 1e4))
+    amplification = worst(jnp.square(inverse).sum(axis=1)) * symmetric.crowding(matrix)
+    doubtful = ~(amplification < trusted_amplification(matrix, 1))
     return upper, inverse, doubtful & jnp.isfinite(matrix).all()
 
 

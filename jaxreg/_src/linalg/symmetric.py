@@ -33,6 +33,15 @@ def equilibrate(matrix: Array) -> tuple[Array, Array]:
     return jnp.where(jnp.eye(len(scale), dtype=bool), 1, rescale(matrix, scale)), scale
 
 
+def crowding(matrix: Array) -> Array:
+    """The length of the longest row of the correlations: from one up to √p.
+
+    The rounding of a row's entries adds up to this many times that of one. So a solve loses this
+    factor on top of what the inverse alone would amplify.
+    """
+    return jnp.sqrt(jnp.square(equilibrate(matrix)[0]).sum(axis=1).max(initial=1))
+
+
 def square_root(matrix: Array) -> Array:
     """A matrix `R`, held the same way, with `RᵀR` equal to this positive semidefinite one."""
     if matrix.ndim == 1:

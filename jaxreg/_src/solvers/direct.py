@@ -1,7 +1,8 @@
 """Least squares and ridge in closed form: `(XᵀX + P)⁻¹ Xᵀy`.
 
-Every penalty of a sweep is solved from one decomposition of the Gram matrix. A penalty for which
-that would lose too many digits is solved again from the rows, and refined.
+Every penalty of a sweep is solved from one decomposition of the Gram matrix. Those that lose
+digits by it are polished together from the rows. One that loses too many for that is solved again
+on its own, and refined.
 """
 
 from functools import partial
@@ -11,12 +12,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.design import Design, Moments, gram_moments, residual_squares
+from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+from jaxreg._src.linalg.polish import Lanes, polish
 from jaxreg._src.linalg.refine import refine
 from jaxreg._src.solvers import dual
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
@@ -91,12 +93,12 @@ def _solve_tall(
     gram, norms, cross, target = moments
     assert gram is not None
     live = jnp.isfinite(strengths) & moments.finite
-    coef, amplification = solve_pencil(gram, precision, strengths, cross[None])
+    coef, pencil = solve_pencil(gram, precision, strengths, cross[None])
+    amplification = pencil.amplification * symmetric.crowding(gram)
     correlation = cross - coef @ gram
     rss = target - jnp.sum(coef * (cross + correlation), axis=1)
-    intercept = design.intercept_of(coef)
 
-    slope = correlation - strengths[:, None] * symmetric.times(coef, precision)
+    slope = correlation - pencil.penalty(coef)
     size = norms + strengths[:, None] * symmetric.diagonal(precision)
     optimality = ratio(worst(slope * inverse_root(size), axis=1), jnp.sqrt(target))
     rss_cancels = rss < epsilon(rss) ** 0.25 * (target + jnp.square(coef) @ norms)
@@ -104,11 +106,11 @@ def _solve_tall(
     if unpenalised:
         noise = jnp.sqrt(rss / design.total) * design.y_units.unit
         terms = jnp.abs(design.to_user(coef)) @ jnp.abs(design.x_units.shift)
-        loss = jnp.maximum(amplification, ratio(terms, jnp.abs(intercept) + noise))
+        loss = jnp.maximum(amplification, ratio(terms, jnp.abs(design.intercept_of(coef)) + noise))
         doubtful = ~(loss < _LEAST_SQUARES_LOSS) | rss_cancels
     else:
-        doubtful = ~(amplification < trusted_amplification(gram, len(strengths)))
-        rss = when(live & rss_cancels & ~doubtful, lambda: residual_squares(design, coef), rss)
+        rough = ~(amplification < trusted_amplification(gram, len(strengths))) | rss_cancels
+        coef, rss, doubtful = polish(design, pencil, Lanes(coef, rss, rough & live))
 
     def from_rows(index: Array, _: object) -> tuple[_Answer, Array]:
         own = strengths[index] * precision
@@ -118,7 +120,7 @@ def _solve_tall(
         error = ratio(worst(slope * inverse_root(size[index])), jnp.sqrt(target))
         return _Answer(*refined, factor.nullity > 0), error
 
-    answer = _Answer(coef, intercept, rss, jnp.zeros_like(live))
+    answer = _Answer(coef, design.intercept_of(coef), rss, jnp.zeros_like(live))
     return redo(live & doubtful, from_rows, (answer, optimality))
 
 
@@ -134,10 +136,14 @@ def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) ->
         gram = known.gram
         assert gram is not None
         precision = standard_precision(design, shape)
-        result, amplification = solve_pencil(gram, precision, strengths, vectors)
-        doubtful = ~(amplification < trusted_amplification(gram, len(strengths)))
+        live = jnp.isfinite(strengths) & known.finite
+        result, pencil = solve_pencil(gram, precision, strengths, vectors)
+        amplification = pencil.amplification * symmetric.crowding(gram)
+        rough = ~(amplification < trusted_amplification(gram, len(strengths)))
+        start = Lanes(result, jnp.zeros_like(result[:, 0]), rough & live)
+        result, _, doubtful = polish(design, pencil, start, vectors)
         return redo(
-            doubtful & jnp.isfinite(strengths) & known.finite,
+            doubtful,
             lambda i, _: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
             result,
         )

@@ -136,8 +136,8 @@ def inverse(design: Design, shape: Array, strengths: Array, vectors: Array) -> A
 def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:
     """`(ZZᵀ + λI)⁻¹ rhs`, and the lanes for which that is not to be trusted."""
     strengths = problem.strengths
-    weights, amplification = solve_pencil(matrix, jnp.ones_like(problem.y), strengths, rhs)
-    doubtful = ~(amplification < trusted_amplification(matrix, len(strengths)))
+    weights, pencil = solve_pencil(matrix, jnp.ones_like(problem.y), strengths, rhs)
+    doubtful = ~(pencil.amplification < trusted_amplification(matrix, len(strengths)))
     doubtful |= problem.free_scale.any()
     return weights, doubtful & jnp.isfinite(strengths) & jnp.isfinite(matrix).all()
 
