@@ -45,8 +45,8 @@ def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Arra
         last = move - old.move
         change = last @ gram + ridge * last
         bend = jnp.where(last == 0, 0, change - jnp.outer(last @ factor, factor))
-        size = jnp.vecdot(bend, bend * metric)
-        length = jnp.vecdot(last, bend) / size
+        size = _row_sums(bend * bend * metric)
+        length = _row_sums(last * bend) / size
         steps = old.steps + old.moving
         return _Iterate(
             move,
@@ -69,6 +69,11 @@ def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Arra
     return advance, jnp.full_like(enough, 0.5)
 
 
+def _row_sums(values: Array) -> Array:
+    """XLA's `sum` and `vecdot` wake other threads, which takes longer than the sum."""
+    return values @ jnp.ones_like(values[0])
+
+
 def _proximal_step(model: Model, old: _Iterate, rate: Array, factor: Array) -> Array:
     """The step under the curvature `diag(1 / rate) + factor factorᵀ`.
 
@@ -83,7 +88,7 @@ def _proximal_step(model: Model, old: _Iterate, rate: Array, factor: Array) -> A
 
     kept = jnp.where(old.move != model.back, lever, 0)
     pull = kept * jnp.where(old.move > model.back, up, down)
-    along = pull @ jnp.ones_like(factor) / (1 + kept @ factor)  # Faster than XLA's `sum`.
+    along = _row_sums(pull) / (1 + kept @ factor)
     trial = threshold(along)
     kept = jnp.where(trial != model.back, lever, 0)
     return threshold(along + ((trial - old.move) @ factor - along) / (1 + kept @ factor))
