@@ -123,6 +123,14 @@ def test_every_point_of_an_elastic_net_path_is_optimal(kind, shape):
         assert duality_gap(X, y, path, l1, l2).max() < 1e-6
 
 
+def test_slow_proximal_steps_soon_give_way_to_newton_steps():
+    X, y = KINDS["breast_cancer"](*TALL)
+    l1 = grid(X, y)
+    path = elastic_path(X, y, l1, l1)
+    assert duality_gap(X, y, path, l1, l1).max() < 1e-8
+    assert path.steps.max() < 200
+
+
 @pytest.mark.parametrize("kind", ["unstandardised", "collinear", "noise", "repeated", "one_hot"])
 @pytest.mark.parametrize("p", [300, slow(4500)])
 def test_a_strong_ridge_keeps_many_more_columns_than_there_are_rows(kind, p):

@@ -16,9 +16,6 @@ from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 
-# Past this the problem is ill-conditioned, and Newton steps on the support are the cheaper way.
-_MAX_STEPS = 1000
-
 
 class Model(NamedTuple):
     """The problem around a point, for columns and y of unit norm. Each is `(k, p)`."""
@@ -47,18 +44,24 @@ class _State(NamedTuple):
     point: Point
     memory: Array
     pending: Array
+    left: Array  # the logarithm of the factor by which the gap must still fall
+    most: Array  # that was left after any earlier round
 
 
 def step_limit(problem: Problem) -> Array:
     """The most of these steps for one problem. The rest of its budget is for Newton steps."""
-    return jnp.minimum(problem.max_steps // 2, _MAX_STEPS)
+    return problem.max_steps // 2
 
 
 def descend(
-    method: Method, problem: Problem, l1: Array, l2: Array, live: Array, start: Point
+    method: Method, overhead: int, problem: Problem, l1: Array, l2: Array, live: Array, start: Point
 ) -> Point:
-    """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
-    gram, norms, _, target = problem.moments
+    """Approach the solution for each row of `l1` and `l2`, both `(k, p)`.
+
+    Slow lanes are left to Newton steps. The `overhead` is what those cost for a lane besides their
+    factorisations, counted in steps of the method.
+    """
+    (k, p), (gram, norms, _, target) = l1.shape, problem.moments
     scale, limit = inverse_root(norms), step_limit(problem)
     evaluate = problem.evaluate if gram is None else problem.from_gram
     to_unit, from_unit = scale * inverse_root(target), scale * jnp.sqrt(target)
@@ -66,23 +69,32 @@ def descend(
     advance, memory = method(problem, _rounded(l2 * scale * scale), enough)
 
     def run(state: _State) -> _State:
-        point, memory, pending = state
+        point, memory, pending, *_ = state
         slope = point.correlation - l2 * point.coef
         back = _rounded(-point.coef * jnp.sqrt(norms) * inverse_root(target))
         model = Model(back, _rounded((slope - l1) * to_unit), _rounded((slope + l1) * to_unit))
         move, memory, steps = advance(model, memory, pending, limit - point.steps.max())
         coef = jnp.where(move == back, 0, point.coef + move * from_unit)
         point = evaluate(select(pending, coef, point.coef), point.steps + steps)
-        return _State(point, memory, pending & ~problem.certify(point, l1, l2)[1])
+        gap, solved = problem.certify(point, l1, l2)
+        # The optimality conditions hold at about a hundredth of the gap that is allowed.
+        left = jnp.log(2 + 100 * gap / problem.tol)
+        return _State(point, memory, pending & ~solved, left, jnp.maximum(state.left, state.most))
 
     def worthwhile(state: _State) -> Array:
-        """Whether less has been spent than Newton steps would cost for the lanes that remain."""
-        k, p = l1.shape
-        allowance = state.pending.sum() * (16 + 2 * p // k)
-        steps = state.point.steps
-        return (jnp.max(steps - start.steps) < allowance) & (steps.max() < limit)
+        """Whether, at the rate so far, some lanes will finish sooner than by Newton steps."""
+        steps, newton = state.point.steps, overhead + (16 + p) / k  # for one lane
+        spent = jnp.max(steps - start.steps)
+        share = state.left / jnp.maximum(state.most - state.left, 1)
+        # The first rounds are erratic, and would leave Newton steps a poor start.
+        needed = jnp.where((state.most == 0) | (spent <= 2 * newton), 0, share * spent)
+        needed = jnp.sort(jnp.where(state.pending, needed, jnp.inf))
+        # The first lane costs Newton three times as much, having no neighbour to start from.
+        saved = newton * jnp.arange(3, 3 + k, dtype=needed.dtype)
+        return jnp.any(needed < saved) & (steps.max() < limit)
 
-    return lax.while_loop(worthwhile, run, _State(start, memory, live)).point
+    unknown = jnp.zeros_like(start.rss)
+    return lax.while_loop(worthwhile, run, _State(start, memory, live, unknown, unknown)).point
 
 
 def _rounded(values: Array) -> Array:

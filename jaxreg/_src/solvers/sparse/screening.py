@@ -19,6 +19,8 @@ from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 _MAX_ROUNDS = 12
 # Steps on up to this many columns cost little beside a pass over X.
 _FIRST_CAPACITY = 256
+# Without the Gram matrix, each Newton step makes several passes over X.
+_NEWTON_OVERHEAD = 48
 
 
 class _State(NamedTuple):
@@ -99,7 +101,9 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     )
     start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
     method = residual.method if gram is None else proximal.method
-    found = moves.descend(method, part, l1[:, ids], l2[:, ids], state.pending, start)
+    found = moves.descend(
+        method, _NEWTON_OVERHEAD, part, l1[:, ids], l2[:, ids], state.pending, start
+    )
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
