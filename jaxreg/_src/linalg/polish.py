@@ -26,6 +26,13 @@ class Lanes(NamedTuple):
     rough: Array
 
 
+def _most_inflation(coef: Array) -> float:
+    """The rest is left to `refine`, which is exact. A float32 sweep would need it too often."""
+    if epsilon(coef) > 1e-10 and len(coef) > 1:
+        return resolved_inflation(coef)
+    return trusted_amplification(coef, len(coef))
+
+
 def polish(design: Design, pencil: Pencil, start: Lanes, vectors: Array | None = None) -> Lanes:
     """Correct the rough lanes. One that is beyond this, or does not converge, stays rough.
 
@@ -48,9 +55,9 @@ def polish(design: Design, pencil: Pencil, start: Lanes, vectors: Array | None =
 
     def run() -> Lanes:
         # A null direction would seem to converge, and the probe may all but miss one.
-        trusted = trusted_amplification(start.coef, len(start.coef))
-        within = pencil.inflation() < min(trusted**2, resolved_inflation(start.coef))
-        within &= jnp.isfinite(pencil.amplification)
+        within = (pencil.inflation() < _most_inflation(start.coef)) & jnp.isfinite(
+            pencil.amplification
+        )
         end, _ = lax.while_loop(
             lambda state: state[0].rough.any() & (state[1] < _MAX_PASSES),
             lambda state: (correct(state[0]), state[1] + 1),
