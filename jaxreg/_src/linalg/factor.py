@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.floats import epsilon, worst
+from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
 
 
@@ -46,7 +46,7 @@ def factorise(design: Design, gram: Array, precision: Array) -> Factor:
     """Factorise `gram + precision`. The precision is `(p,)` or `(p, p)`, in standard units."""
     hessian, scale = symmetric.equilibrate(gram + symmetric.dense(precision))
     root = symmetric.inverse_factor(hessian)
-    inflation = worst(jnp.square(root).sum(axis=1))
+    inflation = symmetric.inflation(root)
     empty = scale == 0
     factor = Factor(
         scale[:, None] * root,
@@ -82,7 +82,7 @@ def _reveal_rank(design: Design, precision: Array, hessian: Array, scale: Array)
 
     kept = singular > rank_cutoff(hessian) * singular[0]
     root = directions.T * jnp.where(kept, 1 / singular, 0)
-    inflation = worst(jnp.square(root).sum(axis=1))
+    inflation = symmetric.inflation(root)
     # Rounding leaks every column into the null space. Across very different units that leak
     # would decide the least norm, so it is cut out.
     projector = product(directions * ~kept[:, None])

@@ -86,7 +86,7 @@ def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Arra
     def inflation() -> Array:
         if len(strengths) > 1:
             return worst(spectrum.filters @ jnp.square(spectrum.basis).T * size * size, axis=1)
-        return worst(jnp.square(symmetric.inverse_factor(scaled)).sum(axis=1))[None]
+        return symmetric.inflation(symmetric.inverse_factor(scaled))[None]
 
     probe = irregular(A)
     image = solve(size * probe)

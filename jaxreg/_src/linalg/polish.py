@@ -55,9 +55,8 @@ def polish(design: Design, pencil: Pencil, start: Lanes, vectors: Array | None =
 
     def run() -> Lanes:
         # A null direction would seem to converge, and the probe may all but miss one.
-        within = (pencil.inflation() < _most_inflation(start.coef)) & jnp.isfinite(
-            pencil.amplification
-        )
+        within = pencil.inflation() < _most_inflation(start.coef)
+        within &= jnp.isfinite(pencil.amplification)
         end, _ = lax.while_loop(
             lambda state: state[0].rough.any() & (state[1] < _MAX_PASSES),
             lambda state: (correct(state[0]), state[1] + 1),

@@ -16,7 +16,7 @@ from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design, row_major
 from jaxreg._src.linalg.factor import rank_cutoff
-from jaxreg._src.linalg.floats import epsilon, inverse_root, worst
+from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.opaque import opaque
 from jaxreg._src.linalg.pencil import trusted_amplification
@@ -80,7 +80,7 @@ def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:
     """The upper factor of a matrix of unit diagonal, its inverse, and whether they are inexact."""
     upper = symmetric.cholesky(matrix).T
     inverse = _invert(upper)
-    amplification = worst(jnp.square(inverse).sum(axis=1)) * symmetric.crowding(matrix)
+    amplification = symmetric.inflation(inverse) * symmetric.crowding(matrix)
     doubtful = ~(amplification < trusted_amplification(matrix, 1))
     return upper, inverse, doubtful & jnp.isfinite(matrix).all()
 

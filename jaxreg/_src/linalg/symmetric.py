@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg import lapack
-from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.floats import epsilon, inverse_root, worst
 
 
 def dense(matrix: Array) -> Array:
@@ -31,6 +31,11 @@ def equilibrate(matrix: Array) -> tuple[Array, Array]:
     """The matrix scaled to a unit diagonal, and the scale. A zero row has scale zero."""
     scale = inverse_root(jnp.diagonal(matrix))
     return jnp.where(jnp.eye(len(scale), dtype=bool), 1, rescale(matrix, scale)), scale
+
+
+def inflation(root: Array) -> Array:
+    """The largest variance inflation factor, where `root rootᵀ` inverts the correlations."""
+    return worst(jnp.square(root).sum(axis=1))
 
 
 def crowding(matrix: Array) -> Array:

@@ -17,7 +17,7 @@ from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.linalg.penalised import standard_precision
-from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+from jaxreg._src.linalg.pencil import Pencil, solve_pencil, trusted_amplification
 from jaxreg._src.linalg.polish import Lanes, polish
 from jaxreg._src.linalg.refine import refine
 from jaxreg._src.solvers import dual
@@ -87,6 +87,12 @@ def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:
     return by_shape(solve_shape, penalties, design.shape[1])
 
 
+def _loss_of_digits(pencil: Pencil, gram: Array) -> tuple[Array, Array]:
+    """How much each lane amplifies the Gram matrix's rounding, and whether that is too much."""
+    amplification = pencil.amplification * symmetric.crowding(gram)
+    return amplification, ~(amplification < trusted_amplification(gram, len(amplification)))
+
+
 def _solve_tall(
     design: Design, moments: Moments, precision: Array, strengths: Array, unpenalised: bool
 ) -> tuple[_Answer, Array]:
@@ -94,7 +100,7 @@ def _solve_tall(
     assert gram is not None
     live = jnp.isfinite(strengths) & moments.finite
     coef, pencil = solve_pencil(gram, precision, strengths, cross[None])
-    amplification = pencil.amplification * symmetric.crowding(gram)
+    amplification, rough = _loss_of_digits(pencil, gram)
     correlation = cross - coef @ gram
     rss = target - jnp.sum(coef * (cross + correlation), axis=1)
 
@@ -109,8 +115,7 @@ def _solve_tall(
         loss = jnp.maximum(amplification, ratio(terms, jnp.abs(design.intercept_of(coef)) + noise))
         doubtful = ~(loss < _LEAST_SQUARES_LOSS) | rss_cancels
     else:
-        rough = ~(amplification < trusted_amplification(gram, len(strengths))) | rss_cancels
-        coef, rss, doubtful = polish(design, pencil, Lanes(coef, rss, rough & live))
+        coef, rss, doubtful = polish(design, pencil, Lanes(coef, rss, (rough | rss_cancels) & live))
 
     def from_rows(index: Array, _: object) -> tuple[_Answer, Array]:
         own = strengths[index] * precision
@@ -138,8 +143,7 @@ def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) ->
         precision = standard_precision(design, shape)
         live = jnp.isfinite(strengths) & known.finite
         result, pencil = solve_pencil(gram, precision, strengths, vectors)
-        amplification = pencil.amplification * symmetric.crowding(gram)
-        rough = ~(amplification < trusted_amplification(gram, len(strengths)))
+        _, rough = _loss_of_digits(pencil, gram)
         start = Lanes(result, jnp.zeros_like(result[:, 0]), rough & live)
         result, _, doubtful = polish(design, pencil, start, vectors)
         return redo(

@@ -16,7 +16,7 @@ from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, Units, gram_moments
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
-from jaxreg._src.linalg.floats import epsilon, inverse_root, worst
+from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.solvers import direct, dual
 from jaxreg._src.solvers.gradient.objective import Objective
@@ -101,7 +101,7 @@ def _root_from_rows(
     X, coef = design.block(design.rows)[0] * objective.unit, objective.coef(point)
     thin = dual.thin_svd(X)
     root, lengths = thin.right.T * thin.reciprocals, jnp.linalg.norm(X, axis=0)
-    inflation = worst(jnp.square(root * lengths[:, None]).sum(axis=1))
+    inflation = symmetric.inflation(root * lengths[:, None])
     nullity = len(coef) - jnp.sum(thin.values > 0, dtype=jnp.int32)
     return root, Conditioning(lengths, inflation, nullity, coef - (thin.right @ coef) @ thin.right)
 

@@ -40,6 +40,8 @@ from jaxreg._src.status import Status
 # Up to this many columns, the Gram matrix costs no more than a few passes over X.
 _FEW_COLUMNS = 200
 _SMALL_PROBLEM = 10_000
+# With the Gram matrix, a Newton step costs little but its factorisation.
+_NEWTON_OVERHEAD = 1
 
 
 class Lanes(NamedTuple):
@@ -130,7 +132,7 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
             penalties,
             p,
         )
-    descend = partial(moves.descend, proximal.method, 1, problem)
+    descend = partial(moves.descend, proximal.method, _NEWTON_OVERHEAD, problem)
     if gram is None:
         descend = partial(screening.descend, problem, has_ridge=lanes.l2 is not None)
     zero = jnp.zeros(len(l1), jnp.int32)
