@@ -129,36 +129,31 @@ def _solve_tall(
     return redo(live & doubtful, from_rows, (answer, optimality))
 
 
+def from_gram(
+    design: Design, moments: Moments | None, shape: Array, strengths: Array, vectors: Array
+) -> Array:
+    """`(XᵀX + strength · shape)⁺ vector` for each lane, with the vectors in standard units."""
+    moments = moments or gram_moments(design)
+    gram = moments.gram
+    assert gram is not None
+    precision = standard_precision(design, shape)
+    live = jnp.isfinite(strengths) & moments.finite
+    result, pencil = solve_pencil(gram, precision, strengths, vectors)
+    _, rough = _loss_of_digits(pencil, gram)
+    start = Lanes(result, jnp.zeros_like(result[:, 0]), rough & live)
+    result, _, doubtful = polish(design, pencil, start, vectors)
+    return redo(
+        doubtful,
+        lambda i, _: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
+        result,
+    )
+
+
 def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) -> Array:
     (design, moments), (l2, vectors) = data, lanes
     unit = design.x_units.unit
-    vectors = vectors / unit
-
-    def without_kernel(shape: Array, strengths: Array) -> Array:
-        if moments is None and is_wide(design, None):
-            return dual.inverse(design, shape, strengths, vectors)
-        known = moments or gram_moments(design)
-        gram = known.gram
-        assert gram is not None
-        precision = standard_precision(design, shape)
-        live = jnp.isfinite(strengths) & known.finite
-        result, pencil = solve_pencil(gram, precision, strengths, vectors)
-        _, rough = _loss_of_digits(pencil, gram)
-        start = Lanes(result, jnp.zeros_like(result[:, 0]), rough & live)
-        result, _, doubtful = polish(design, pencil, start, vectors)
-        return redo(
-            doubtful,
-            lambda i, _: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
-            result,
-        )
-
-    def solve_shape(shape: Array, strengths: Array) -> Array:
-        if moments is not None:
-            return without_kernel(shape, strengths)
-        result, doubtful = dual.attempt_inverse(design, shape, strengths, vectors)
-        return when(doubtful, partial(without_kernel, shape, strengths), result)
-
-    return by_shape(solve_shape, l2, design.shape[1]) / unit
+    solve = partial(from_gram, design, moments, vectors=vectors / unit)
+    return by_shape(solve, l2, design.shape[1]) / unit
 
 
 _sweep = sweepable(_solve)

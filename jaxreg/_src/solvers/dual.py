@@ -14,7 +14,7 @@ from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import rank_cutoff
-from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
+from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, worst
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
 
@@ -54,6 +54,16 @@ class Thin(NamedTuple):
     def reciprocals(self) -> Array:
         """The singular values of the pseudo-inverse."""
         return ratio((self.values > 0).astype(self.values.dtype), self.values)
+
+
+class _Split(NamedTuple):
+    """Fits, with their residuals in two parts: within the span of the columns, and beyond it."""
+
+    coef: Array
+    within: Array
+    beyond: Array
+    rank: Array
+    deficient: Array
 
 
 def scale_by_prior(design: Design, shape: Array, strengths: Array) -> Scaled:
@@ -106,7 +116,7 @@ def solve(design: Design, shape: Array, strengths: Array) -> Fits:
     # The barrier keeps XLA from sharing X with `attempt`, which would then have to store it.
     problem = scale_by_prior(lax.optimization_barrier(design), shape, strengths)
     (X, y, scale, _, strengths), variance = problem, jnp.square(problem.scale)
-    coef, deficient = _through_svd(problem, y, jnp.zeros_like(X[:1]))
+    coef, *_, deficient = _through_svd(problem, y, jnp.zeros_like(X[:1]))
     residual, strength = y - coef @ X.T, strengths[:, None]
     slope = residual @ X - strength * ratio(coef * (scale > 0), variance)
     size = column_squares(X) + ratio(strength * (scale > 0), variance)
@@ -116,21 +126,29 @@ def solve(design: Design, shape: Array, strengths: Array) -> Fits:
     return Fits(coef, jnp.square(residual).sum(axis=1), optimality, deficient)
 
 
-def attempt_inverse(
-    design: Design, shape: Array, strengths: Array, vectors: Array
+def tilted_by_kernel(
+    design: Design, shape: Array, strengths: Array, targets: Array, tilts: Array
+) -> tuple[tuple[Array, Array], Array]:
+    """What `tilted_by_svd` gives, and the lanes for which that is not to be trusted."""
+    problem = scale_by_prior(design, shape, strengths)
+    Z, strength = problem.Z, problem.strengths[:, None]
+    drift = ratio(tilts * problem.scale, strength)  # where the prior alone would end
+    rhs = targets - drift @ Z.T
+    size = power_of_two(worst(rhs, axis=1))[:, None]  # Dividing twice by λ could underflow.
+    weights, doubtful = _through_kernel(_kernel(design, problem.scale), problem, rhs / size)
+    found = problem.scale * (drift + size * (weights @ Z)), size * (strength * weights)
+    return found, doubtful | (strengths == 0)
+
+
+def tilted_by_svd(
+    design: Design, problem: Scaled, targets: Array, tilts: Array
 ) -> tuple[Array, Array]:
-    """`(XᵀX + P)⁻¹ vector` through the kernel, and the lanes that are not to be trusted."""
-    problem = scale_by_prior(design, shape, strengths)
-    Z, scaled = problem.Z, vectors * problem.scale
-    weights, doubtful = _through_kernel(_kernel(design, problem.scale), problem, scaled @ Z.T)
-    result = problem.scale * (scaled - weights @ Z) / problem.strengths[:, None]
-    return result, doubtful | (strengths == 0)
-
-
-def inverse(design: Design, shape: Array, strengths: Array, vectors: Array) -> Array:
-    """`(XᵀX + P)⁺ vector` for each strength and its vector, through the SVD."""
-    problem = scale_by_prior(design, shape, strengths)
-    return _through_svd(problem, jnp.zeros_like(problem.y), vectors)[0]
+    """For each centred target, the fit whose objective is less by `tiltᵀcoef`, and its residual."""
+    found = _through_svd(problem, targets, tilts)
+    weights = design.rows.weights
+    present = design.shape[0] if weights is None else jnp.count_nonzero(weights)
+    # Where the columns span all the rows, what lies beyond them is only rounding.
+    return found.coef, found.within + (found.rank < present - design.intercept) * found.beyond
 
 
 def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:
@@ -142,7 +160,7 @@ def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, 
     return weights, doubtful & jnp.isfinite(strengths) & jnp.isfinite(matrix).all()
 
 
-def _through_svd(problem: Scaled, y: Array, tilt: Array) -> tuple[Array, Array]:
+def _through_svd(problem: Scaled, y: Array, tilt: Array) -> _Split:
     """Minimise the penalised squares less `tiltᵀcoef`, with the free columns projected out."""
     Z, strength = problem.Z, problem.strengths[:, None]
     free = thin_svd(problem.X * problem.free_scale)
@@ -154,7 +172,13 @@ def _through_svd(problem: Scaled, y: Array, tilt: Array) -> tuple[Array, Array]:
     left, values, right = thin_svd(Z - free.left @ (free.left.T @ Z), size)
     inside = tilt @ right.T
     outside = jnp.where(strength > 0, (tilt - inside @ right) / strength, 0)
-    penalised = ratio(values * (y @ left) + inside, jnp.square(values) + strength) @ right + outside
+    along, curvature = y @ left, jnp.square(values) + strength
+    penalised = ratio(values * along + inside, curvature) @ right + outside
     unpenalised = ((y - penalised @ Z.T) @ free.left * free.reciprocals) @ free.right
-    deficient = jnp.count_nonzero(free.values) < jnp.count_nonzero(problem.free_scale)
-    return problem.scale * penalised + problem.free_scale * unpenalised, deficient
+    return _Split(
+        problem.scale * penalised + problem.free_scale * unpenalised,
+        ratio(strength * along - values * inside, curvature) @ left.T - change,
+        y - along @ left.T - (y @ free.left) @ free.left.T,
+        jnp.count_nonzero(values) + jnp.count_nonzero(free.values),
+        jnp.count_nonzero(free.values) < jnp.count_nonzero(problem.free_scale),
+    )

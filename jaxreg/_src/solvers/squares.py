@@ -11,7 +11,7 @@ from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.linalg.roots import centre
-from jaxreg._src.solvers import direct, implicit, least_norm
+from jaxreg._src.solvers import direct, implicit, least_norm, saddle
 from jaxreg._src.solvers.batching import one_lane
 from jaxreg._src.solvers.solution import Limits, Penalty, Solution
 from jaxreg._src.solvers.sparse import solve as sparse
@@ -102,15 +102,14 @@ def solve(
             reduced = reduced._replace(moments=gram_moments(design))
         found = direct.fit(design, reduced.moments, fixed.l2)
 
-    if misfit is None:
-        # Moving the location into y moved its mean by only the low part of the mean of X.
-        y_units = design.y_units
-        y_units = y_units._replace(low=y_units.low + jnp.sum(design.x_units.low * loc))
-        misfit = Partial(_half_squares, rows, design.x_units, y_units)
+    # Moving the location into y moved its mean by only the low part of the mean of X.
+    y_units = design.y_units._replace(low=design.y_units.low + jnp.sum(design.x_units.low * loc))
+    residuals = Partial(_residuals, rows, design.x_units, y_units)
+    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
     coef, level, noise = implicit.with_derivative(
         _estimates,
         (found.coef + loc, found.intercept - reduced.carried, found.noise),
-        (misfit, penalty, design.total if rows.weights is None else rows.weights.sum()),
+        (saddle.Inputs(residuals, weights, penalty), misfit),
         _Known(reduced, found.coef, fixed.l2),
     )
     finite = design.finite & jnp.isfinite(found.coef).all()
@@ -118,18 +117,38 @@ def solve(
     return found._replace(coef=coef, intercept=level, noise=noise, status=status)
 
 
-def _half_squares(rows: Rows, x: Units, y: Units, coef: Array, level: Array) -> Array:
+def _residuals(rows: Rows, x: Units, y: Units, coef: Array, level: Array) -> Array:
     X = centre(rows.X, rows.weights, x.shift, x.low)
-    target = centre(rows.y, rows.weights, y.shift, y.low)
-    if rows.weights is None:
-        return jnp.square(target - X @ coef - level).sum() / 2
-    residual = jnp.where(rows.weights > 0, target - X @ coef - level, 0)
-    return rows.weights @ jnp.square(residual) / 2
+    residuals = centre(rows.y, rows.weights, y.shift, y.low) - X @ coef - level
+    return residuals if rows.weights is None else jnp.where(rows.weights > 0, residuals, 0)
 
 
-def _estimates(inputs: tuple[Partial, Penalty, Array], known: _Known) -> tuple[Array, Array, Array]:
+def _half_squares(residuals: Partial, weights: Array, coef: Array, level: Array) -> Array:
+    return weights @ jnp.square(residuals(coef, level)) / 2
+
+
+def _estimates(
+    inputs: tuple[saddle.Inputs, Partial | None], known: _Known
+) -> tuple[Array, Array, Array]:
     """The coefficients, intercept and noise scale, as functions of the inputs."""
-    misfit, penalty, total = inputs
+    (residuals, weights, penalty), misfit = inputs
+    design, moments, _ = known.reduced
+    if misfit is None and saddle.serves(design, penalty):
+        offset, level, rss = saddle.track(design, moments, known.offset, inputs[0])
+    else:
+        offset, level, rss = _track(
+            misfit or Partial(_half_squares, residuals, weights), penalty, known
+        )
+    coef = offset if penalty.loc is None else penalty.loc + offset
+    level *= design.intercept
+    variance = rss / weights.sum()
+    # At a perfect fit the noise scale has a kink, where zero is a subgradient.
+    noise = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    return coef, level - coef @ design.x_units.shift - coef @ design.x_units.low, noise
+
+
+def _track(misfit: Partial, penalty: Penalty, known: _Known) -> tuple[Array, Array, Array]:
+    """The unknowns and the RSS, from the conditions for a minimum."""
     design, moments, _ = known.reduced
     point = known.offset, jnp.zeros_like(design.total)
     if penalty.l1 is None and penalty.l2 is None:
@@ -142,11 +161,7 @@ def _estimates(inputs: tuple[Partial, Penalty, Array], known: _Known) -> tuple[A
             _supported_objective, _inverse, point, (misfit, penalty), fixed
         )
     coef = offset if penalty.loc is None else penalty.loc + offset
-    level *= design.intercept
-    variance = 2 * misfit(coef, level) / total
-    # At a perfect fit the noise scale has a kink, where zero is a subgradient.
-    noise = jnp.sqrt(jnp.where(variance > 0, variance, 1))
-    return coef, level - coef @ design.x_units.shift - coef @ design.x_units.low, noise
+    return offset, level, 2 * misfit(coef, level * design.intercept)
 
 
 def _support(penalty: Penalty, known: _Known) -> Array | None:
