@@ -1,5 +1,8 @@
+import jax
 import numpy as np
 import pytest
+from scipy.optimize import linprog
+from support import sparse_signal
 
 import jaxreg
 
@@ -10,3 +13,25 @@ def test_ridge_on_dependent_columns_tends_to_the_least_norm_solution(l2):
     X, y = random.random((15, 30)), random.normal(size=15)
     limit = np.linalg.pinv(X - X.mean(axis=0), rtol=1e-10) @ y
     np.testing.assert_allclose(jaxreg.ridge(X, y, l2).coef, limit, atol=1e-7)
+
+
+def test_a_wide_lasso_tends_to_the_least_l1_norm_or_says_that_rounding_hides_it(dtype):
+    X, y = map(dtype, sparse_signal(40, 100))
+    centred, target = np.float64(X) - X.mean(axis=0), np.float64(y) - y.mean()
+    parts = linprog(np.ones(200), A_eq=np.c_[centred, -centred][1:], b_eq=target[1:]).x
+    limit = parts[:100] - parts[100:]
+    grid = dtype(np.abs(target @ centred).max() * np.array([1e-4, 1e-7, 1e-9, 1e-18, 0]))
+    fits = jax.vmap(lambda l1: jaxreg.lasso(X, y, l1))(grid)
+    resolved = dtype is np.float64
+    # Without a penalty, any exact fit is an answer.
+    assert fits.ok.tolist() == [True, resolved, resolved, False, True]
+    errors = np.linalg.norm(fits.coef - limit, axis=1) / np.linalg.norm(limit)
+    assert errors[:-1][fits.ok[:-1]].max() < 0.02
+
+
+@pytest.mark.slow
+def test_a_ridge_makes_up_for_an_l1_penalty_that_rounding_hides():
+    X, y = map(np.float32, sparse_signal(40, 100))
+    assert jaxreg.elastic_net(X, y, 1e-7, 1.0).ok
+    with pytest.warns(UserWarning, match="MAX_STEPS.*rounding hides it"):
+        jaxreg.elastic_net(X, y, 1e-7, 1e-6)

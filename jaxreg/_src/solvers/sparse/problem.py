@@ -6,7 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg.design import Design, Moments
-from jaxreg._src.linalg.floats import epsilon, ratio
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+
+# A penalty within this factor of the rounding leaves errors of several percent on wide data.
+_LEAST_MARGIN = 8
 
 
 def most_gathered(design: Design) -> int:
@@ -72,6 +75,21 @@ class Problem(NamedTuple):
         length = jnp.sqrt(self.moments.norms)
         terms = jnp.sqrt(jnp.square(coef) @ self.moments.norms)[..., None]
         return length * (self.resolution + 4 * epsilon(coef) * terms)
+
+    def drowns(self, coef: Array, l1: Array, l2: Array) -> Array:
+        """Whether rounding hides the penalty on more columns than the rows determine.
+
+        Many coefficients then fit y exactly, and no certificate can tell which the penalty prefers.
+        """
+        (n, p), norms = self.design.shape, self.moments.norms
+        if p < n:
+            return jnp.zeros(len(coef), bool)
+        used = jnp.sum(coef != 0, axis=-1, dtype=coef.dtype)
+        typical = jnp.sqrt(ratio(jnp.square(coef) @ norms, used))[:, None] * inverse_root(norms)
+        hidden = (l1 + l2 > 0) & (l1 + l2 * typical < _LEAST_MARGIN * self.rounding(coef))
+        weights = self.design.rows.weights
+        present = n if weights is None else jnp.count_nonzero(weights)
+        return hidden.sum(axis=-1) > present - self.design.intercept
 
     def certify(
         self, point: Point, l1: Array, l2: Array, *, final: Array | bool = False

@@ -100,6 +100,7 @@ def _solve_problem(design: Design, known: Moments | None, limits: Limits, lanes:
     if moments.gram is not None:
         cancels = rss < epsilon(rss) ** 0.25 * (moments.target + jnp.square(coef) @ moments.norms)
         rss = when(live & cancels, lambda: residual_squares(design, coef), rss)
+    solved &= ~problem.drowns(coef, l1, l2)
     return Solution(
         design.to_user(coef),
         design.intercept_of(coef),
