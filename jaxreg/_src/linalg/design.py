@@ -4,6 +4,7 @@ Solvers see columns that are centred and divided by a power of two, with each ro
 the root of its weight. That matrix is never stored: `Design.block` makes it a block at a time.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -84,11 +85,6 @@ class Design:
     def sum(self, fn: Callable[[Array, Array], T]) -> T:
         """The sum of `fn(X, y)` over standardised blocks."""
         return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
-
-    def transposed(self) -> tuple[Array, Array]:
-        """All the rows as `(Xᵀ, y)`, for wide data. XLA shares one copy among the callers."""
-        X, y = self.block(self.rows)
-        return row_major(X.T), y
 
     def columns(self, ids: Array) -> "Design":
         """The design of the chosen columns."""
@@ -176,18 +172,14 @@ def gram_of_columns(design: Design, ids: Array) -> Array:
     """The Gram matrix of the chosen columns."""
 
     def tiles(rows: Rows) -> Tiles:
-        X = design.block(rows)[0].at[:, ids].get(mode="promise_in_bounds")
-        return lower_tiles(strips_of(X.T))
+        chosen = dataclasses.replace(design, rows=rows).columns(ids)
+        return lower_tiles(strips_of(chosen.block(chosen.rows)[0].T))
 
     return mirror(sum_blocks(tiles, design.rows, block_rows=rows_per_block(len(ids), len(ids))))
 
 
 def column_moments(design: Design) -> Moments:
     """The second moments without the Gram matrix."""
-    n, p = design.shape
-    if n < p:
-        features, y = design.transposed()
-        return Moments(None, jnp.square(features).sum(axis=1), features @ y, y @ y)
     return Moments(None, *design.sum(lambda X, y: (column_squares(X), y @ X, y @ y)))
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.columns import column_maxima
+from jaxreg._src.linalg.design import row_major
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.sparse import homotopy
@@ -54,11 +55,11 @@ class _State(NamedTuple):
 def follow(problem: Problem, weight: Array, grid: Array) -> Point:
     """The solutions for the penalties `grid · weight`. Lanes where the grid is NaN are skipped."""
     n, p = problem.design.shape
-    features, y = problem.design.transposed()
+    X, y = problem.design.block(problem.design.rows)
     scale = inverse_root(problem.moments.norms)
     order = jnp.argsort(jnp.where(grid >= 0, -grid, jnp.inf))
     cross = problem.moments.cross * scale
-    task = _Task(features, scale, y, cross, weight * scale, grid[order], order)
+    task = _Task(row_major(X.T), scale, y, cross, weight * scale, grid[order], order)
     state, count = _begin(task), jnp.sum(grid >= 0, dtype=jnp.int32)
 
     for capacity, intake in _capacities(min(n, p), p):
