@@ -111,8 +111,9 @@ def test_standardising_is_that_of_a_single_fit_where_a_penalty_cannot_stand_in(f
         "huge": 1e170 * X[:, 0],
         "tiny": 1e-170 * X[:, 0],
         "dependent": 64 * X[:, 1],
+        "vast": 1e40 * X[:, 0],
     }.get(fault, X[:, 0])
-    alpha = {"dependent": 0.0, "vast": 1e308}.get(fault, 30.0)
+    alpha = {"dependent": 0.0, "vast": 1e250}.get(fault, 30.0)
     options = {"standardize": True, "fit_intercept": fault != "no intercept"}
     model = RidgeCV([alpha], cv=4, **options).fit(X, y, weights)
     single = Ridge(alpha, **options).fit(X, y, weights)

@@ -97,3 +97,16 @@ def test_sweeps_summaries_and_leave_one_out_penalise_tiny_columns(float32_mode):
     assert_allclose(flat(jaxreg.summarize(X, y).fit(model)), exact[1], rtol=1e-4)
     first = jaxreg.cross_validate(model, X, y, folds="loo").predictions[0]
     assert_allclose(first, np.append(X[0], 1) @ exact_fit(X[1:], y[1:], l2=grid[1]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("p", some_slow([4, 200], [200]))
+def test_a_precision_near_the_largest_float_leaves_the_other_columns_theirs(p, dtype):
+    rng = np.random.default_rng(0)
+    X, y = dtype(3 * rng.normal(size=(40, p))), dtype(rng.normal(size=40))
+    scale = np.full(p, 0.1, dtype)
+    scale[0] = (np.finfo(dtype).max / 2) ** -0.5
+    fit = jaxreg.fit(jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Normal(scale=scale)), X, y)
+    rest = np.float64(X[:, 1:]) - X[:, 1:].mean(axis=0)
+    exact = np.linalg.solve(rest.T @ rest + 100 * np.eye(p - 1), y @ rest)
+    assert fit.ok
+    assert_allclose(fit.coef, np.append(0, exact), atol=1e-6)

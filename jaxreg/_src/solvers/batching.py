@@ -79,6 +79,8 @@ def by_shape(solve: Callable[[Array, Array], T], penalties: Array, p: int) -> T:
 
     axes = tuple(range(1, penalties.ndim))
     largest = jnp.abs(penalties).max(axis=axes, keepdims=True)
+    # Dividing by a penalty near the largest float would flush the others to zero.
+    largest = jnp.minimum(largest, 2.0 ** (jnp.finfo(largest.dtype).maxexp // 2))
     shapes = jnp.where(largest > 0, penalties / largest, 1)
     valid = jnp.isfinite(penalties).all(axis=axes)
     if penalties.ndim == 2:
