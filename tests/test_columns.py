@@ -1,4 +1,4 @@
-"""Column reductions, on both sides of the width at which they go row by row."""
+"""Column reductions, on both sides of the sizes at which their method changes."""
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,9 @@ import jaxreg
 from jaxreg._src.linalg.columns import column_maxima, column_squares, column_sums
 
 
-@pytest.mark.parametrize("p", [8192, 8193])
-def test_they_equal_numpys(p):
-    X = np.random.default_rng(p).normal(size=(2, 5, p)) - 3
+@pytest.mark.parametrize(("n", "p"), [(5, 8192), (5, 8193), (1024, 3), (1025, 3)])
+def test_they_equal_numpys(n, p):
+    X = np.random.default_rng(p).normal(size=(2, n, p)) - 3
 
     def reductions(X):
         return *column_sums(X, jnp.abs, lambda X: X - 1), column_squares(X), column_maxima(X)

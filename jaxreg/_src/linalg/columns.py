@@ -1,13 +1,17 @@
 """Sums and maxima down the columns of a matrix, at any width."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 # On longer rows, XLA's reduction for the CPU takes ten to twenty times as long for each element.
 _LONG_ROW_BYTES = 2**16
+# Up to here, one plain loop for all the terms is faster than a threaded reduction for each.
+_FEW_ROWS = 1024
 
 Term = Callable[[Array], Array]
 
@@ -38,6 +42,10 @@ def _reduce(op: Any, empty: float, matrix: Array, terms: tuple[Term, ...]) -> li
         start = [jnp.full_like(matrix[0], empty)] * len(terms)
         return lax.scan(take_in, start, matrix)[0]
 
-    if matrix.nbytes <= _LONG_ROW_BYTES * len(matrix):
-        return at_once()
-    return lax.platform_dependent(cpu=row_by_row, default=at_once)
+    def in_one_pass() -> list[Array]:
+        values, start = [term(matrix) for term in terms], jnp.asarray(empty, matrix.dtype)
+        return list(lax.reduce(values, [start] * len(terms), partial(jax.tree.map, op), [0]))
+
+    if matrix.nbytes > _LONG_ROW_BYTES * len(matrix):
+        return lax.platform_dependent(cpu=row_by_row, default=at_once)
+    return in_one_pass() if len(terms) > 1 and len(matrix) <= _FEW_ROWS else at_once()

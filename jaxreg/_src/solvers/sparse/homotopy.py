@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.lanes import lane_max
 
 # Rank-one updates wait until this many can be applied by one matrix product.
 _HELD_UPDATES = 32
@@ -152,7 +153,8 @@ def follow(
     counts = jnp.zeros(k, jnp.int32)
     record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, grid >= 0)
     walk, matrix = lax.while_loop(
-        lambda state: state[0].going,
+        # A walk that has ended stays as it is, so `vmap` need not select between old and new.
+        lambda state: lane_max(state[0].going),
         update_at_once if m <= 2 * _HELD_UPDATES else update_in_blocks,
         (_Walk(start.segment, record, jnp.int32(0), record.open.any()), start.matrix),
     )
