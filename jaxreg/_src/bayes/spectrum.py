@@ -78,10 +78,7 @@ def _from_gram(design: Design, relative: Array) -> tuple[Spectrum, Array]:
 def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     y, kernel = design.block(design.rows)[1], row_products(design, relative)
     values, vectors = lapack.eigh(kernel, symmetrize_input=False)
-    # Centring empties one direction, and so does each absent row.
-    weights = design.rows.weights
-    empty = design.intercept + (0 if weights is None else jnp.sum(weights == 0))
-    real = jnp.arange(len(y)) >= empty
+    real = jnp.arange(len(y)) >= len(y) - design.most_rank
     trusted = jnp.all(_resolves(values, values[-1]) | ~real)
     shares = jnp.where(real, jnp.square(y @ vectors), 0)
     return Spectrum(jnp.where(real, values, 0), shares, jnp.zeros_like(y[0])), trusted

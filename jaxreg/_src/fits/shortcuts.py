@@ -241,7 +241,7 @@ def _l1_grid(data: Data, ratio: Array | None, *, num: int, intercept: bool) -> t
     x_units, y_units = design.x_units, design.y_units
 
     def sums(rows: Rows) -> tuple[Array, Array, Array, Array]:
-        weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+        weights = rows.weights_or_ones
         X = centre(rows.X, rows.weights, x_units.shift, x_units.low)
         y = centre(rows.y, rows.weights, y_units.shift, y_units.low)
         return (weights * y) @ X, weights @ X, weights @ y, weights.sum()

@@ -26,6 +26,11 @@ class Rows(NamedTuple):
     y: Array  # (n,)
     weights: Array | None  # (n,)
 
+    @property
+    def weights_or_ones(self) -> Array:
+        """The weights as an array."""
+        return jnp.ones_like(self.y) if self.weights is None else self.weights
+
 
 def shard_count(X: Array) -> int:
     """Into how many equal parts the rows can be cut so that none straddles two devices."""
@@ -82,8 +87,7 @@ def _sum_shard(fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], li
         part = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
         if n % size:
             fresh = start + jnp.arange(size) >= index * size
-            weights = jnp.ones(size, part.y.dtype) if part.weights is None else part.weights
-            part = part._replace(weights=jnp.where(fresh, weights, 0))
+            part = part._replace(weights=jnp.where(fresh, part.weights_or_ones, 0))
         return fn(part)
 
     zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(block, jnp.int32(0)))

@@ -30,8 +30,7 @@ def spread_of(rows: Rows, precision: Array, design: Design, moments: Moments | N
     if design.intercept:
         low = valued(low, mean_about(X, weights, shift))
     if moments is None:
-        weights = jnp.ones_like(rows.y) if weights is None else weights
-        return wide_spread(design, X, weights, (shift, low), precision)
+        return wide_spread(design, X, rows.weights_or_ones, (shift, low), precision)
 
     if precision.ndim == 0:
         precision = jnp.broadcast_to(precision, unit.shape)

@@ -70,6 +70,12 @@ class Design:
         return n, p
 
     @property
+    def most_rank(self) -> Array | int:
+        """How many dimensions the rows leave: absent rows have none, and centring takes one."""
+        weights = self.rows.weights
+        return (self.shape[0] if weights is None else jnp.count_nonzero(weights)) - self.intercept
+
+    @property
     def finite(self) -> Array:
         """Whether the rows of non-zero weight hold no NaN or infinity."""
         return jnp.isfinite(self.x_units.low).all() & jnp.isfinite(self.y_units.low)

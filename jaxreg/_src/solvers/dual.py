@@ -80,7 +80,7 @@ def _kernel(design: Design, scale: Array) -> Array:
     """`ZZᵀ`, made regular along the directions that centring and zero weights have emptied."""
     matrix = row_products(design, scale)
     fill = jnp.diagonal(matrix).mean()
-    weights = jnp.ones_like(matrix[0]) if design.rows.weights is None else design.rows.weights
+    weights = design.rows.weights_or_ones
     if design.intercept:
         root = jnp.sqrt(weights / design.total)
         matrix += fill * jnp.outer(root, root)
@@ -116,7 +116,8 @@ def solve(design: Design, shape: Array, strengths: Array) -> Fits:
     # The barrier keeps XLA from sharing X with `attempt`, which would then have to store it.
     problem = scale_by_prior(lax.optimization_barrier(design), shape, strengths)
     (X, y, scale, _, strengths), variance = problem, jnp.square(problem.scale)
-    coef, *_, deficient = _through_svd(problem, y, jnp.zeros_like(X[:1]))
+    found = _through_svd(problem, y, jnp.zeros_like(X[:1]))
+    coef, deficient = found.coef, found.deficient
     residual, strength = y - coef @ X.T, strengths[:, None]
     slope = residual @ X - strength * ratio(coef * (scale > 0), variance)
     size = column_squares(X) + ratio(strength * (scale > 0), variance)
@@ -145,10 +146,8 @@ def tilted_by_svd(
 ) -> tuple[Array, Array]:
     """For each centred target, the fit whose objective is less by `tiltᵀcoef`, and its residual."""
     found = _through_svd(problem, targets, tilts)
-    weights = design.rows.weights
-    present = design.shape[0] if weights is None else jnp.count_nonzero(weights)
     # Where the columns span all the rows, what lies beyond them is only rounding.
-    return found.coef, found.within + (found.rank < present - design.intercept) * found.beyond
+    return found.coef, found.within + (found.rank < design.most_rank) * found.beyond
 
 
 def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:

@@ -45,7 +45,9 @@ def serves(design: Design, penalty: Penalty) -> bool:
     return p > n and penalty.l1 is None and penalty.l2 is not None and penalty.l2.ndim < 2
 
 
-def track(design: Design, moments: Moments | None, offset: Array, inputs: Inputs) -> Unknowns:
+def track(
+    design: Design, moments: Moments | None, offset: Array, inputs: Inputs
+) -> tuple[Array, Array, Array]:
     """The `offset` that was found, its level and the RSS, as functions of the inputs."""
     l2, weights = lax.stop_gradient((inputs.penalty.l2, inputs.weights))
     assert l2 is not None
@@ -77,8 +79,7 @@ def _balance(inputs: Inputs, known: _Known) -> tuple[Penalty, Array | int, Array
 
 def _lagrangian(point: Unknowns, inputs: Inputs, known: _Known) -> Array:
     (offset, level, residual), (penalty, growth, lightness) = point, _balance(inputs, known)
-    coef = offset if penalty.loc is None else penalty.loc + offset
-    unfitted: Array = inputs.residuals(coef, level * known.design.intercept)
+    unfitted: Array = inputs.residuals(penalty.coef(offset), level * known.design.intercept)
     coupling = (jnp.sqrt(known.weights) * residual) @ unfitted
     return penalty.on_orthant(offset, offset) + coupling - growth * lightness @ residual**2 / 2
 

@@ -15,6 +15,10 @@ class Penalty(NamedTuple):
     l2: Array | None = None  # (), (p,) or, without l1, (p, p)
     loc: Array | None = None  # () or (p,)
 
+    def coef(self, offset: Array) -> Array:
+        """The coefficients that are this far from the location."""
+        return offset if self.loc is None else self.loc + offset
+
     def on_orthant(self, offset: Array, signs: Array) -> Array:
         """The penalty at `θ = loc + offset`, smooth because the signs are taken as known."""
         value = jnp.zeros((), offset.dtype)

@@ -105,11 +105,10 @@ def solve(
     # Moving the location into y moved its mean by only the low part of the mean of X.
     y_units = design.y_units._replace(low=design.y_units.low + jnp.sum(design.x_units.low * loc))
     residuals = Partial(_residuals, rows, design.x_units, y_units)
-    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
     coef, level, noise = implicit.with_derivative(
         _estimates,
         (found.coef + loc, found.intercept - reduced.carried, found.noise),
-        (saddle.Inputs(residuals, weights, penalty), misfit),
+        (saddle.Inputs(residuals, rows.weights_or_ones, penalty), misfit),
         _Known(reduced, found.coef, fixed.l2),
     )
     finite = design.finite & jnp.isfinite(found.coef).all()
@@ -139,7 +138,7 @@ def _estimates(
         offset, level, rss = _track(
             misfit or Partial(_half_squares, residuals, weights), penalty, known
         )
-    coef = offset if penalty.loc is None else penalty.loc + offset
+    coef = penalty.coef(offset)
     level *= design.intercept
     variance = rss / weights.sum()
     # At a perfect fit the noise scale has a kink, where zero is a subgradient.
@@ -160,8 +159,7 @@ def _track(misfit: Partial, penalty: Penalty, known: _Known) -> tuple[Array, Arr
         offset, level = implicit.stationary_point(
             _supported_objective, _inverse, point, (misfit, penalty), fixed
         )
-    coef = offset if penalty.loc is None else penalty.loc + offset
-    return offset, level, 2 * misfit(coef, level * design.intercept)
+    return offset, level, 2 * misfit(penalty.coef(offset), level * design.intercept)
 
 
 def _support(penalty: Penalty, known: _Known) -> Array | None:
@@ -173,8 +171,7 @@ def _support(penalty: Penalty, known: _Known) -> Array | None:
 
 def _objective(point: Unknowns, inputs: tuple[Partial, Penalty], known: _Known) -> Array:
     (offset, level), (misfit, penalty) = point, inputs
-    coef = offset if penalty.loc is None else penalty.loc + offset
-    squares: Array = misfit(coef, level * known.reduced.design.intercept)
+    squares: Array = misfit(penalty.coef(offset), level * known.reduced.design.intercept)
     return squares + penalty.on_orthant(offset, jnp.sign(known.offset))
 
 

@@ -103,7 +103,7 @@ def _as_shape_and_strength(l2: Array, p: int) -> tuple[Array, Array]:
 
 
 def _weights(design: Design) -> Array:
-    return jnp.ones_like(design.rows.y) if design.rows.weights is None else design.rows.weights
+    return design.rows.weights_or_ones
 
 
 def _level(design: Design) -> Array:

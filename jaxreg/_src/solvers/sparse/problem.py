@@ -87,9 +87,7 @@ class Problem(NamedTuple):
         used = jnp.sum(coef != 0, axis=-1, dtype=coef.dtype)
         typical = jnp.sqrt(ratio(jnp.square(coef) @ norms, used))[:, None] * inverse_root(norms)
         hidden = (l1 + l2 > 0) & (l1 + l2 * typical < _LEAST_MARGIN * self.rounding(coef))
-        weights = self.design.rows.weights
-        present = n if weights is None else jnp.count_nonzero(weights)
-        return hidden.sum(axis=-1) > present - self.design.intercept
+        return hidden.sum(axis=-1) > self.design.most_rank
 
     def certify(
         self, point: Point, l1: Array, l2: Array, *, final: Array | bool = False
