@@ -186,6 +186,32 @@ def test_a_batch_equals_its_problems_one_by_one():
         assert_allclose(np.array(tuned.value)[:, lane], tune(y=targets[lane]).value, 1e-8)
 
 
+def test_each_design_in_a_batch_gets_its_own_maximum(dtype):
+    orthogonal = np.linalg.qr(X - X.mean(axis=0))[0] * N**0.5
+    designs = [
+        X,
+        X * 1e-6,
+        orthogonal,  # Every eigenvalue is the same, so there is nothing to reflect.
+        orthogonal + 1e-20 * X,
+        orthogonal * [1, 1, 1, 3, 3, 3],
+        X * 0.7 ** np.arange(P),
+        X * [1, 1, 1, 1, 1, 1e-9],
+        X * [1, 1, 0, 1, 1, 1],
+        X[:, [0, 1, 2, 3, 4, 4]],
+    ]
+    tuned = jax.vmap(lambda X: tune(X, weights=None))(np.array(designs, dtype))
+    assert tuned.ok.all()
+    for design, value, objective in zip(
+        designs, np.array(tuned.value).T, tuned.objective, strict=True
+    ):
+        size = np.abs(design).max()
+        best, expected = least(
+            lambda v, Z=design / size: -log_evidence(Z, Y, np.ones(N), *v), [1, 1]
+        )
+        assert_allclose(value * [1, size], expected, 1e-5 if dtype is np.float64 else 1e-3)
+        assert_allclose(objective, -best, 1e-10 if dtype is np.float64 else 1e-5)
+
+
 def test_a_function_is_traced_again_when_what_it_closes_over_changes():
     factor = np.ones(2)
 

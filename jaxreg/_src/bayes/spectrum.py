@@ -5,11 +5,13 @@ After one decomposition each evaluation is O(p), as in Bishop's section 3.5.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._src.densities.special import LOG_2PI
-from jaxreg._src.linalg import lapack
+from jaxreg._src.linalg import bidiagonal, lapack, symmetric
+from jaxreg._src.linalg.bidiagonal import Pair
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
@@ -17,69 +19,122 @@ from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import data_triangle
 
+# Up to here, a batch is made bidiagonal faster than LAPACK diagonalises each of its matrices.
+_FEW_COLUMNS = 24
+
 
 class Spectrum(NamedTuple):
-    """X and y on the singular vectors of X, with all columns in one unit."""
+    """X and y on the singular vectors of X, with all columns in one unit.
+
+    Or, given `left`, on bases in which X is bidiagonal and y has only a first component.
+    """
 
     values: Array  # the squared singular values
     shares: Array  # the squared component of y on each
     rss: Array  # what is left of ‖y‖²
+    left: Array | None = None  # the squared entries beside `values`
 
 
-def decompose(design: Design) -> Spectrum:
+def decompose(design: Design, *, among_many: bool = False) -> Spectrum:
     """From the smaller Gram matrix where that resolves it, and otherwise from the rows."""
     n, p = design.shape
     relative = design.x_units.unit / design.x_units.unit.max()
-    spectrum, trusted = (_from_gram if p < n else _from_kernel)(design, relative)
-    return when(~trusted & design.finite, lambda: _from_rows(design, relative), spectrum)
+    spectrum, trusted = (
+        _from_gram(design, relative, among_many) if p < n else _from_kernel(design, relative)
+    )
+    zeros = jax.tree.map(jnp.zeros_like, spectrum.left)
+    return when(
+        ~trusted & design.finite,
+        lambda: _from_rows(design, relative)._replace(left=zeros),
+        spectrum,
+    )
 
 
-def log_evidence(design: Design, spectrum: Spectrum, noise: Array, scale: Array) -> Array:
-    """`log p(y)` under `Normal(scale=noise)` and a centred `Normal(scale=scale)` prior."""
-    signal = spectrum.values * jnp.square(scale * design.x_units.unit.max() / noise)
-    squares = spectrum.rss + jnp.sum(spectrum.shares / (1 + signal))
+def log_evidence(design: Design, spectrum: Spectrum, noise: Array, scale: Array) -> Pair:
+    """`log p(y)` under `Normal(scale=noise)` and a centred `Normal(scale=scale)` prior.
+
+    The second value is the one to maximise: it has at least `_least_rss`. Two derivatives in the
+    scales are exact.
+    """
+    log_t = 2 * jnp.log(scale * design.x_units.unit.max() / noise)
+    log_gain, shrunk = _under_signal(spectrum, log_t)
     deviance = (
         (design.total - design.intercept) * (LOG_2PI + 2 * jnp.log(noise))
         + design.intercept * jnp.log(design.total)
-        + jnp.log1p(signal).sum()
-        + squares * jnp.exp(2 * (jnp.log(design.y_units.unit) - jnp.log(noise)))
+        + log_gain
     )
-    return -deviance / 2
+    precision = jnp.exp(2 * (jnp.log(design.y_units.unit) - jnp.log(noise)))
+    exact, floored = (
+        -(deviance + (rss + shrunk) * precision) / 2
+        for rss in (spectrum.rss, jnp.maximum(spectrum.rss, _least_rss(design, spectrum)))
+    )
+    return exact, floored
 
 
-def with_least_noise(design: Design, spectrum: Spectrum) -> Spectrum:
+def _under_signal(spectrum: Spectrum, log_t: Array) -> Pair:
+    """`log det(I + t XXᵀ)`, and what `yᵀ(I + t XXᵀ)⁻¹y` adds to the rss.
+
+    Each is a Taylor polynomial in `log_t`, so that one forward pass serves both scales.
+    """
+    values, shares, _, left = spectrum
+    here, one = lax.stop_gradient(log_t), jnp.ones_like(log_t)
+
+    def signal_at(log_t: Array) -> Array:
+        slopes = values if left is None else bidiagonal.pivot_slopes(values, left, log_t)
+        return jnp.exp(log_t) * slopes
+
+    def expand(*terms: Array) -> Array:
+        value, slope, bend = (term.sum() for term in terms)
+        return value + (log_t - here) * (slope + (log_t - here) * bend / 2)
+
+    (signal, slope), (_, bend) = jax.jvp(
+        lambda x: jax.jvp(signal_at, (x,), (one,)), (here,), (one,)
+    )
+    # Autodiff would square the signal, which overflows far from the optimum.
+    slope, bend, kept = (term / (1 + signal) for term in (slope, bend, shares))
+    return (
+        expand(jnp.log1p(signal), slope, bend - slope * slope),
+        expand(kept, -kept * slope, kept * (2 * slope * slope - bend)),
+    )
+
+
+def _least_rss(design: Design, spectrum: Spectrum) -> Array:
     """Leave a residual where X fits y exactly with rows to spare, as repeated rows let it.
 
     The evidence would otherwise rise until the noise was below what a fit can resolve.
     """
-    values, shares, rss = spectrum
+    values, shares, rss, _ = spectrum
     floor = epsilon(rss) ** 1.2
     rank = jnp.sum(values > floor * values.max(), dtype=rss.dtype)
     spare = design.total - design.intercept - rank > 0.5
-    least = jnp.where(spare, floor * (rss + shares.sum()), 0)
-    return spectrum._replace(rss=jnp.maximum(rss, least))
+    return jnp.where(spare, floor * (rss + shares.sum()), 0)
 
 
-def _resolves(small: Array, large: Array) -> Array:
-    """Whether a Gram matrix keeps half the digits of `small`, when it also holds `large`."""
-    return small >= epsilon(large) ** 0.45 * large
+def _margin(like: Array) -> float:
+    """A Gram matrix keeps half the digits of what is this small beside its largest part."""
+    return float(epsilon(like) ** 0.45)
 
 
-def _from_gram(design: Design, relative: Array) -> tuple[Spectrum, Array]:
+def _from_gram(design: Design, relative: Array, among_many: bool) -> tuple[Spectrum, Array]:
     gram, _, cross, target = gram_moments(design)
     assert gram is not None
-    values, vectors = lapack.eigh(gram * relative * relative[:, None], symmetrize_input=False)
-    shares = ratio(jnp.square((cross * relative) @ vectors), values)
+    gram, cross, margin = symmetric.rescale(gram, relative), cross * relative, _margin(gram)
+    if among_many and len(gram) <= _FEW_COLUMNS:
+        values, left, trusted = bidiagonal.reduce(gram, cross, margin)
+        squares = jnp.zeros_like(cross).at[0].set(cross @ cross)
+    else:
+        values, vectors = lapack.eigh(gram, symmetrize_input=False)
+        squares, left, trusted = jnp.square(cross @ vectors), None, values[0] >= margin * values[-1]
+    shares = ratio(squares, values)
     rss = target - shares.sum()
-    trusted = _resolves(values[0], values[-1]) & _resolves(rss, target)
-    return Spectrum(values, shares, rss), trusted
+    return Spectrum(values, shares, rss, left), trusted & (rss >= margin * target)
 
 
 def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     y, kernel = design.block(design.rows)[1], row_products(design, relative)
     values, vectors = lapack.eigh(kernel, symmetrize_input=False)
     real = jnp.arange(len(y)) >= len(y) - design.most_rank
-    trusted = jnp.all(_resolves(values, values[-1]) | ~real)
+    trusted = jnp.all((values >= _margin(values) * values[-1]) | ~real)
     shares = jnp.where(real, jnp.square(y @ vectors), 0)
     return Spectrum(jnp.where(real, values, 0), shares, jnp.zeros_like(y[0])), trusted
 

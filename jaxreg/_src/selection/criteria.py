@@ -42,19 +42,16 @@ def has_two_scales(model: Any, varies: Any) -> bool:
     return bool(scalars and varies.prior.scale and not varies.prior.loc)
 
 
-def spectral(first: Any, data: Data) -> Criterion:
+def spectral(first: Any, data: Data, *, among_many: bool) -> Criterion:
     """The evidence in O(p), for models like the first, if it `has_two_scales`."""
     design = squares.reduce(Rows(*data), first.prior.loc, first.intercept).design
-    exact = spectrum.decompose(design)
-    floored = spectrum.with_least_noise(design, exact)
+    decomposed = spectrum.decompose(design, among_many=among_many)
     status = jnp.where(design.finite, jnp.int32(Status.OK), jnp.int32(Status.INVALID_INPUT))
 
     def criterion(model: Any) -> Score:
         scales = model.likelihood.scale, model.prior.scale
-        score = _evidence_score(
-            model, data, spectrum.log_evidence(design, floored, *scales), status
-        )
-        return score._replace(shown=spectrum.log_evidence(design, exact, *scales))
+        exact, floored = spectrum.log_evidence(design, decomposed, *scales)
+        return _evidence_score(model, data, floored, status)._replace(shown=exact)
 
     return criterion
 

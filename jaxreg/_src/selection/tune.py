@@ -1,6 +1,7 @@
 """Hyperparameters by gradient, on the evidence or on a cross-validated loss."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -171,15 +172,19 @@ def _search(recipe: Recipe, data: Data, folds: Folds | None, init: Any, limits: 
     few = ravel_pytree(init)[0].size <= 2
     if folds is None and few and data.X.size and criteria.has_two_scales(first, varies):
         batch_size = _BATCH_ELEMENTS // data.X.size
-        search = in_turn(_search_spectrum, batch_size) if batch_size >= 32 else _search_spectrum
+        search: Callable[..., Outcome] = _search_spectrum
+        if batch_size >= 32:
+            search = in_turn(search, batch_size, partial(search, among_many=True))
         return search(recipe, data, init, limits)
     criterion = criteria.general(first, varies, data, folds)
     kinked = type(first.prior) in terms.L1_PRIORS
     return minimise(_in_logarithms(criterion, recipe, init, limits), kinked=kinked)
 
 
-def _search_spectrum(recipe: Recipe, data: Data, init: Any, limits: Limits) -> Outcome:
-    criterion = criteria.spectral(recipe(init), data)
+def _search_spectrum(
+    recipe: Recipe, data: Data, init: Any, limits: Limits, *, among_many: bool = False
+) -> Outcome:
+    criterion = criteria.spectral(recipe(init), data, among_many=among_many)
     return newton.minimise(_in_logarithms(criterion, recipe, init, limits))
 
 

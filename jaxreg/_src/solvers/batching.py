@@ -102,11 +102,13 @@ def by_shape(solve: Callable[[Array, Array], T], penalties: Array, p: int) -> T:
     return lax.while_loop(lambda state: state[0].any(), solve_group, start)[1]
 
 
-def in_turn(fn: Callable[..., T], batch_size: int | None = None) -> Callable[..., T]:
+def in_turn(
+    fn: Callable[..., T], batch_size: int | None = None, among_many: Callable[..., T] | None = None
+) -> Callable[..., T]:
     """Make `vmap` of `fn` a loop, over single problems or over batches of `batch_size`.
 
     In one batch every problem waits for the slowest, and large ones push each other out of the
-    cache. Arguments that `vmap` does not batch stay shared.
+    cache. Arguments that `vmap` does not batch stay shared. Batches map `among_many`, if given.
     """
     looped = custom_vmap(fn)
 
@@ -123,7 +125,7 @@ def in_turn(fn: Callable[..., T], batch_size: int | None = None) -> Callable[...
         if batch_size is None:
             result = lax.map(lambda i: call(lambda leaf: leaf[i], looped), jnp.arange(size))
         else:
-            together = jax.vmap(fn, tuple(_axes(batched, 0)))
+            together = jax.vmap(among_many or fn, tuple(_axes(batched, 0)))
             result = _in_batches(lambda take: call(take, together), size, batch_size)
         return result, jax.tree.map(lambda _: True, result)
 
