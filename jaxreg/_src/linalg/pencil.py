@@ -16,6 +16,7 @@ class Spectrum(NamedTuple):
 
     basis: Array  # (p, p)
     filters: Array  # (k, p)
+    norms: Array | float = 1.0  # (p,): the diagonal of `basisᵀ A basis`
 
     def solve(self, vectors: Array) -> Array:
         """Row `i` of the vectors, or the only one, times `(A + sᵢP)⁻¹`."""
@@ -48,8 +49,9 @@ def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
     scaled, scale = symmetric.equilibrate(A + middle * symmetric.dense(P))
     whitener = scale[:, None] * symmetric.inverse_factor(scaled)
     shares, rotation = lapack.eigh(symmetric.times(whitener.T, middle * P) @ whitener)
-    filters = 1 / (1 + (strengths[:, None] / middle - 1) * jnp.clip(shares, 0, 1))
-    return Spectrum(whitener @ rotation, filters)
+    shares = jnp.clip(shares, 0, 1)
+    filters = 1 / (1 + (strengths[:, None] / middle - 1) * shares)
+    return Spectrum(whitener @ rotation, filters, 1 - shares)
 
 
 def trusted_amplification(like: Array, lanes: int) -> float:

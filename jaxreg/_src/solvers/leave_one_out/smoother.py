@@ -51,17 +51,17 @@ class Smoother(NamedTuple):
         return fitted, mixture @ (few @ jnp.square(U).T)
 
 
-def compress(spectrum: Spectrum, gram: Array) -> Smoother:
+def compress(spectrum: Spectrum) -> Smoother:
     """Find the combinations, where there are enough lanes and columns to gain by them."""
-    basis, filters = spectrum
+    basis, filters, norms = spectrum
     ranks = tuple(rank for rank in _RANKS if 2 * rank <= min(len(filters), len(basis) // 4))
     if not ranks:
         return Smoother(spectrum)
     filters = jnp.where(jnp.isfinite(filters), filters, 0)
-    shrinkage = filters * jnp.sum(basis * (gram @ basis), axis=0)  # Each is from 0 to 1.
+    shrinkage = filters * norms  # Each is from 0 to 1.
     _, singular, directions = lapack.svd(shrinkage.T, full_matrices=False)
     errors = singular[jnp.array(ranks)]
-    choice = lane_max(jnp.sum(~(errors < tolerance(gram)), dtype=jnp.int32))
+    choice = lane_max(jnp.sum(~(errors < tolerance(basis)), dtype=jnp.int32))
     directions = directions[: ranks[-1]]
     error = jnp.append(errors, 0)[choice]
     return Smoother(spectrum, ranks, choice, directions.T, directions @ filters, error)

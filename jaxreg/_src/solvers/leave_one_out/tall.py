@@ -54,7 +54,7 @@ def solve(
     gram, precision = moments.gram, standard_precision(design, shape)
     assert gram is not None
     spectrum = _decompose(gram, precision, strengths)
-    smoother = compress(spectrum, gram)
+    smoother = compress(spectrum)
     error = _error(gram, precision, strengths, spectrum) + smoother.error
     live = jnp.isfinite(strengths) & jnp.isfinite(moments.norms).all()
     projection = moments.cross @ spectrum.basis * design.y_units.unit
