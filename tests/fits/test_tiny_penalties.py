@@ -29,6 +29,13 @@ def test_a_wide_lasso_tends_to_the_least_l1_norm_or_says_that_rounding_hides_it(
     assert errors[:-1][fits.ok[:-1]].max() < 0.02
 
 
+def test_absent_rows_do_not_hide_that_a_lasso_is_wide():
+    X, y = map(np.float32, sparse_signal(40, 100))
+    padded = np.pad(X, ((0, 80), (0, 0))), np.pad(y, (0, 80))
+    with pytest.warns(UserWarning, match="MAX_STEPS.*rounding hides it"):
+        jaxreg.lasso(*padded, 1e-7, weights=np.float32(np.arange(120) < 40))
+
+
 @pytest.mark.slow
 def test_a_ridge_makes_up_for_an_l1_penalty_that_rounding_hides():
     X, y = map(np.float32, sparse_signal(40, 100))

@@ -34,7 +34,9 @@ ADVICE = {
         "No finite optimum was found, as happens when the classes are separable or some counts "
         "are all zero. Add a prior, such as priors.Normal(scale=2.5)."
     ),
-    Status.INVALID_INPUT: "The fit overflowed. Rescale X, y or the weights, or use float64.",
+    Status.INVALID_INPUT: (
+        "The fit overflowed. Rescale X, y or the weights, use a less extreme prior, or use float64."
+    ),
 }
 
 

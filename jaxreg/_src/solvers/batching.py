@@ -78,28 +78,43 @@ def by_shape(solve: Callable[[Array, Array], T], penalties: Array, p: int) -> T:
         return solve(jnp.ones(p, penalties.dtype), jnp.where(valid, penalties, jnp.nan))
 
     axes = tuple(range(1, penalties.ndim))
-    largest = jnp.abs(penalties).max(axis=axes, keepdims=True)
-    # Dividing by a penalty near the largest float would flush the others to zero.
-    largest = jnp.minimum(largest, 2.0 ** (jnp.finfo(largest.dtype).maxexp // 2))
-    shapes = jnp.where(largest > 0, penalties / largest, 1)
+    strengths = _strengths(penalties)
+    divisors = jnp.expand_dims(strengths, axes)
+    shapes = jnp.where(divisors > 0, penalties / divisors, 1)
     valid = jnp.isfinite(penalties).all(axis=axes)
     if penalties.ndim == 2:
         valid &= (penalties >= 0).all(axis=1)
-    strengths = jnp.where(valid, largest.ravel(), jnp.nan)
+    strengths = jnp.where(valid, strengths, jnp.nan)
     if len(penalties) == 1:
         return solve(shapes[0], strengths)
 
     def solve_group(state: tuple[Array, T]) -> tuple[Array, T]:
         pending, results = state
         first = jnp.argmax(pending)
-        close = jnp.abs(shapes - shapes[first]) <= 16 * epsilon(shapes) * jnp.abs(shapes)
+        size = jnp.minimum(jnp.abs(shapes), jnp.abs(shapes[first]))  # Either may have overflowed.
+        close = jnp.abs(shapes - shapes[first]) <= 16 * epsilon(shapes) * size
         group = pending & close.all(axis=axes).at[first].set(True)
         solved = solve(shapes[first], jnp.where(group, strengths, jnp.nan))
         return pending & ~group, select(group, solved, results)
 
-    blank = jax.eval_shape(solve, shapes[0], strengths)
-    start = valid, jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), blank)
+    start = valid, jax.tree.map(_unsolved, jax.eval_shape(solve, shapes[0], strengths))
     return lax.while_loop(lambda state: state[0].any(), solve_group, start)[1]
+
+
+def _strengths(penalties: Array) -> Array:
+    """Each lane's largest penalty, or less where dividing by that would flush another to zero."""
+    own = penalties if penalties.ndim == 2 else jnp.diagonal(penalties, axis1=1, axis2=2)
+    least = jnp.where(own > 0, own, jnp.inf).min(axis=1)
+    top = jnp.finfo(own.dtype).maxexp
+    # The first limit leaves room for the columns' units to divide it further.
+    return jnp.minimum(own.max(axis=1), jnp.minimum(2.0 ** (top // 2), least * 2.0 ** (top - 16)))
+
+
+def _unsolved(like: jax.ShapeDtypeStruct) -> Array:
+    """What a lane in no group keeps. Zeros would pass for an answer."""
+    return jnp.full(
+        like.shape, jnp.nan if jnp.issubdtype(like.dtype, jnp.floating) else 0, like.dtype
+    )
 
 
 def in_turn(

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
+from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.solvers import implicit, squares
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
 from jaxreg._src.solvers.leave_one_out import tall, wide
@@ -24,8 +25,10 @@ def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array,
         partial(_formula, intercept), found.values, (rows, penalty._replace(l2=l2)), None
     )
     status = jnp.where(found.deficient, jnp.int32(Status.RANK_DEFICIENT), jnp.int32(Status.OK))
-    status = jnp.where(design.finite, status, jnp.int32(Status.INVALID_INPUT))
-    return residuals, status
+    # Judged from the penalty, since a look at the residuals would store them all.
+    held = l2 if _is_wide(rows.X, intercept, l2.ndim == 2) else standard_precision(design, l2)
+    finite = design.finite & jnp.isfinite(held).all()
+    return residuals, jnp.where(finite, status, jnp.int32(Status.INVALID_INPUT))
 
 
 def _is_wide(X: Array, intercept: bool, matrix_prior: bool) -> bool:

@@ -46,11 +46,15 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
     """The residuals for each precision `strength · shape`, with `shape` `(p,)`."""
     problem = dual.scale_by_prior(design, shape, strengths)
     matrix = row_products(design, problem.scale)
+    # Past here the fit is the same to rounding, and the filters would begin to underflow.
+    strongest = (1 + jnp.trace(matrix)) / epsilon(matrix) ** 2
+    problem = problem._replace(strengths=jnp.minimum(problem.strengths, strongest))
     kernel, trusted = _from_kernel(design, matrix, problem.strengths)
 
     def from_rows() -> Residuals:
         # Scaled again here, so that the common path never stores Z.
         own = dual.scale_by_prior(lax.optimization_barrier(design), shape, strengths)
+        own = own._replace(strengths=problem.strengths)
         free = dual.thin_svd(own.X * own.free_scale)
         kernel = _from_rows(design, own, free)
         coef, values = _residuals(kernel, matrix, own)

@@ -82,7 +82,7 @@ class Problem(NamedTuple):
         Many coefficients then fit y exactly, and no certificate can tell which the penalty prefers.
         """
         (n, p), norms = self.design.shape, self.moments.norms
-        if p < n:
+        if p < n and self.design.rows.weights is None:
             return jnp.zeros(len(coef), bool)
         used = jnp.sum(coef != 0, axis=-1, dtype=coef.dtype)
         typical = jnp.sqrt(ratio(jnp.square(coef) @ norms, used))[:, None] * inverse_root(norms)
