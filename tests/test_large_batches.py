@@ -83,10 +83,23 @@ def test_full_rank_singular_and_invalid_lanes_keep_their_answers_among_hundreds(
     regular = np.random.default_rng(1).normal(size=singular.shape)
     few = np.stack([regular, singular, np.where(regular > 2, np.nan, regular)])
     mapped = jax.jit(jax.vmap(verb, (0, None)))
-    (expected, status), many = mapped(few, y), mapped(np.tile(few, (200, 1, 1)), y)
+    (expected, status), many = mapped(few, y), mapped(np.tile(few, (301, 1, 1)), y)
     assert not np.isnan(expected[:2]).any()
-    np.testing.assert_array_equal(many[1][:3], status)
-    np.testing.assert_allclose(many[0][:3], expected, rtol=1e-6, atol=1e-9)
+    for lanes in (slice(3), slice(-3, None)):  # The first and the last of two overlapping batches.
+        np.testing.assert_array_equal(many[1][lanes], status)
+        np.testing.assert_allclose(many[0][lanes], expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("data_outside", [True, False])
+def test_many_data_sets_and_a_sweep_nest_either_way(data_outside):
+    rng = np.random.default_rng(0)
+    X, y, l2 = rng.normal(size=(70, 1000, 4)), rng.normal(size=(70, 1000)), np.array([1, 1e2, 1e4])
+    data, penalty = (0, 0, None), (None, None, 0)
+    inner, outer = (penalty, data) if data_outside else (data, penalty)
+    mapped = jax.vmap(jax.vmap(jaxreg.ridge, inner), outer, int(data_outside))
+    Z = (X - X.mean(axis=1, keepdims=True)).mT
+    expected = np.linalg.solve(Z @ Z.mT + l2[:, None, None, None] * np.eye(4), Z @ y[..., None])
+    np.testing.assert_allclose(mapped(X, y, l2).coef, expected[..., 0], atol=1e-12)
 
 
 def leave_one_out_gradient(X, y):

@@ -1,4 +1,4 @@
-"""What the compiler plans to allocate for tall data. Nothing here is run."""
+"""What the compiler plans to allocate for tall data and for batches. Nothing here is run."""
 
 import jax
 import jax.numpy as jnp
@@ -27,4 +27,11 @@ WORK = {
 def test_tall_data_are_not_copied(name):
     X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(10**6, 50), (10**6,)])
     plan = jax.jit(WORK[name]).lower(X, y).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
+
+
+@pytest.mark.parametrize("name", ["least squares", "ridge sweep", "evidence"])
+def test_a_batch_of_small_problems_is_not_copied(name):
+    X, y = (jax.ShapeDtypeStruct((10**5, *shape), jnp.float32) for shape in [(200, 10), (200,)])
+    plan = jax.jit(jax.vmap(WORK[name])).lower(X, y).compile().memory_analysis()
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4

@@ -1,6 +1,7 @@
 """A model as an objective for optax, with a good place to start."""
 
 import dataclasses
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.solve import Outcome, minimise
 from jaxreg._src.solvers.gradient.track import track
 from jaxreg._src.solvers.solution import Limits, Solution
+from jaxreg._src.solvers.turns import in_cache
 from jaxreg._src.status import Status
 
 _LBFGS = optax.lbfgs(linesearch=BRACKETING)
@@ -58,7 +60,8 @@ def solve(
     valid = design.finite & checks.all_hold(requirements)
     start = checks.poison(start, valid)
     is_rugged = type(model.likelihood) is likelihoods.StudentT and init is None
-    outcome = (_anneal if is_rugged else minimise)(fixed, start, solver or _LBFGS, limits)
+    search = partial(_anneal if is_rugged else minimise, fixed, start, solver or _LBFGS, limits)
+    outcome = in_cache(search, fixed.X)
 
     point = track(objective, outcome.point)
     coef = objective.coef(point)

@@ -24,8 +24,7 @@ from jaxreg._src.pytree import pytree
 from jaxreg._src.selection import criteria
 from jaxreg._src.selection.folds import Folds, as_folds, fold_requirements
 from jaxreg._src.selection.recipe import Recipe, as_recipe
-from jaxreg._src.solvers import implicit
-from jaxreg._src.solvers.batching import in_turn
+from jaxreg._src.solvers import implicit, turns
 from jaxreg._src.solvers.search import newton
 from jaxreg._src.solvers.search.solve import minimise
 from jaxreg._src.solvers.search.track import track
@@ -48,9 +47,6 @@ ADVICE = {
     ),
     Status.INVALID_INPUT: "The objective overflowed at init. Start nearer the scale of the data.",
 }
-
-# Under vmap, small problems go in batches of about this many numbers, which stay in the cache.
-_BATCH_ELEMENTS = 2**18
 
 
 class _Known(NamedTuple):
@@ -171,10 +167,10 @@ def _search(recipe: Recipe, data: Data, folds: Folds | None, init: Any, limits: 
     first, varies = recipe(init), recipe.varies()
     few = ravel_pytree(init)[0].size <= 2
     if folds is None and few and data.X.size and criteria.has_two_scales(first, varies):
-        batch_size = _BATCH_ELEMENTS // data.X.size
         search: Callable[..., Outcome] = _search_spectrum
-        if batch_size >= 32:
-            search = in_turn(search, batch_size, partial(search, among_many=True))
+        if turns.is_small(data.X):
+            batch_size = turns.problems_per_batch(data.X)
+            search = turns.in_turn(search, batch_size, partial(search, among_many=True))
         return search(recipe, data, init, limits)
     criterion = criteria.general(first, varies, data, folds)
     kinked = type(first.prior) in terms.L1_PRIORS

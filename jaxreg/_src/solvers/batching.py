@@ -4,13 +4,11 @@ A solver here is written for many penalties at once, as `solve(data, lanes)`, wh
 `lanes` and of the result has a leading axis. A single fit is one lane; `vmap` adds more.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -41,7 +39,7 @@ def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> So
             return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
 
         if any(jax.tree.leaves(data_batched)):
-            axes = _axes(data_batched, 0), _axes(lanes_batched, 1)
+            axes = axes_of(data_batched, 0), axes_of(lanes_batched, 1)
             over_data = jax.vmap(solve_among_many or solve, axes, out_axes=1)
             lanes = jax.tree.map(lambda a, b: a.swapaxes(0, 1) if b else a, lanes, lanes_batched)
             result = sweepable(lambda *args: over_data(*args))(data, lanes)
@@ -57,7 +55,8 @@ def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> So
     return swept  # type: ignore[no-any-return,unused-ignore]
 
 
-def _axes(batched: Any, axis: int) -> Any:
+def axes_of(batched: Any, axis: int) -> Any:
+    """The `in_axes` for these flags."""
     return jax.tree.map(lambda is_batched: axis if is_batched else None, batched)
 
 
@@ -115,53 +114,3 @@ def _unsolved(like: jax.ShapeDtypeStruct) -> Array:
     return jnp.full(
         like.shape, jnp.nan if jnp.issubdtype(like.dtype, jnp.floating) else 0, like.dtype
     )
-
-
-def in_turn(
-    fn: Callable[..., T], batch_size: int | None = None, among_many: Callable[..., T] | None = None
-) -> Callable[..., T]:
-    """Make `vmap` of `fn` a loop, over single problems or over batches of `batch_size`.
-
-    In one batch every problem waits for the slowest, and large ones push each other out of the
-    cache. Arguments that `vmap` does not batch stay shared. Batches map `among_many`, if given.
-    """
-    looped = custom_vmap(fn)
-
-    @looped.def_vmap
-    @highest_precision
-    def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
-        leaves, tree = jax.tree.flatten(args)
-        flags = jax.tree.leaves(batched)
-
-        def call(take: Callable[[Array], Array], solve: Callable[..., T]) -> T:
-            own = [take(leaf) if flag else leaf for leaf, flag in zip(leaves, flags, strict=True)]
-            return solve(*jax.tree.unflatten(tree, own))
-
-        if batch_size is None:
-            result = lax.map(lambda i: call(lambda leaf: leaf[i], looped), jnp.arange(size))
-        else:
-            together = jax.vmap(among_many or fn, tuple(_axes(batched, 0)))
-            result = _in_batches(lambda take: call(take, together), size, batch_size)
-        return result, jax.tree.map(lambda _: True, result)
-
-    return looped  # type: ignore[no-any-return,unused-ignore]
-
-
-def _in_batches(solve: Callable[[Callable[[Array], Array]], T], size: int, limit: int) -> T:
-    """Join the results of `solve(take)`, where `take` cuts one batch out of an argument."""
-    if size <= limit:
-        return solve(lambda leaf: leaf)
-    count = math.ceil(size / limit)
-    length = math.ceil(size / count)
-    # The last batch overlaps its neighbour. `lax.map` would copy the data and compile twice.
-    starts = np.minimum(np.arange(count) * length, size - length)
-
-    def solve_from(start: Array) -> T:
-        return solve(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length))
-
-    def join(batches: Array) -> Array:
-        flat = batches.reshape(count * length, *batches.shape[2:])
-        whole = (count - 1) * length
-        return jnp.concatenate([flat[:whole], flat[whole + count * length - size :]])
-
-    return jax.tree.map(join, lax.map(solve_from, starts))

@@ -11,7 +11,7 @@ from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.linalg.roots import centre
-from jaxreg._src.solvers import direct, implicit, least_norm, saddle
+from jaxreg._src.solvers import direct, implicit, least_norm, saddle, turns
 from jaxreg._src.solvers.batching import one_lane
 from jaxreg._src.solvers.solution import Limits, Penalty, Solution
 from jaxreg._src.solvers.sparse import solve as sparse
@@ -98,9 +98,7 @@ def solve(
         lane = sparse.Lanes(fixed.l1, fixed.l2, start)
         found = one_lane(sparse.solve, (design, reduced.moments, lax.stop_gradient(limits)), lane)
     else:
-        if reduced.moments is None and not direct.tries_kernel(design, fixed.l2):
-            reduced = reduced._replace(moments=gram_moments(design))
-        found = direct.fit(design, reduced.moments, fixed.l2)
+        reduced, found = _in_closed_form(reduced, fixed.l2)
 
     # Moving the location into y moved its mean by only the low part of the mean of X.
     y_units = design.y_units._replace(low=design.y_units.low + jnp.sum(design.x_units.low * loc))
@@ -114,6 +112,19 @@ def solve(
     finite = design.finite & jnp.isfinite(found.coef).all()
     status = jnp.where(finite, found.status, jnp.int32(Status.INVALID_INPUT))
     return found._replace(coef=coef, intercept=level, noise=noise, status=status)
+
+
+def _in_closed_form(reduced: Reduced, l2: Array | None) -> tuple[Reduced, Solution]:
+    """The data with the moments that derivatives will want, and the fit."""
+    design, known, _ = reduced
+
+    def moments() -> Moments | None:
+        return known or (None if direct.tries_kernel(design, l2) else gram_moments(design))
+
+    reduced, X = reduced._replace(moments=moments()), design.rows.X
+    # Small problems are reduced again with their batch, in the cache.
+    own = moments if turns.is_small(X) else lambda: reduced.moments
+    return reduced, turns.in_cache(lambda: direct.fit(design, own(), l2), X)
 
 
 def _residuals(rows: Rows, x: Units, y: Units, coef: Array, level: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
 from jaxreg._src.linalg.penalised import standard_precision
-from jaxreg._src.solvers import implicit, squares
+from jaxreg._src.solvers import implicit, squares, turns
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
 from jaxreg._src.solvers.leave_one_out import tall, wide
 from jaxreg._src.solvers.leave_one_out.accuracy import Residuals
@@ -20,7 +20,7 @@ def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array,
     """Each row's residual under the ridge fit to the other rows, and those fits' worst status."""
     l2 = jnp.zeros((), rows.y.dtype) if penalty.l2 is None else penalty.l2
     design = squares.reduce(rows, penalty.loc, intercept).under(penalty.l2).design
-    found = one_lane(_sweep, design, lax.stop_gradient(l2))
+    found = turns.in_cache(partial(one_lane, _sweep, design, lax.stop_gradient(l2)), design.rows.X)
     residuals = implicit.with_derivative(
         partial(_formula, intercept), found.values, (rows, penalty._replace(l2=l2)), None
     )

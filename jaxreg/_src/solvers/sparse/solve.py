@@ -22,7 +22,7 @@ from jaxreg._src.linalg.design import (
 )
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import redo, when
-from jaxreg._src.solvers.batching import by_shape, in_turn, sweepable
+from jaxreg._src.solvers.batching import by_shape, sweepable
 from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.solvers.sparse import (
     active_set,
@@ -35,6 +35,7 @@ from jaxreg._src.solvers.sparse import (
 )
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 from jaxreg._src.solvers.sparse.support import solve_on
+from jaxreg._src.solvers.turns import in_turn
 from jaxreg._src.status import Status
 
 # Up to this many columns, the Gram matrix costs no more than a few passes over X.
