@@ -18,7 +18,7 @@ from jaxreg._src.linalg.curvature import spread_of
 from jaxreg._src.linalg.design import gram_moments
 from jaxreg._src.linalg.floats import inverse_root, power_of_two
 from jaxreg._src.linalg.spread import Spread
-from jaxreg._src.solvers import direct, squares
+from jaxreg._src.solvers import direct, squares, turns
 from jaxreg._src.solvers.solution import Penalty, Solution
 from jaxreg._src.status import Status
 
@@ -53,7 +53,9 @@ def solve_rows(model: Model, data: Data) -> Solved:
     reduced = squares.reduce(rows, penalty.loc, model.intercept)
     design = reduced.design
     if not direct.is_wide(design, penalty.l2):
-        reduced = reduced._replace(moments=gram_moments(design))
+        reduced = reduced._replace(
+            moments=turns.in_cache(lambda: gram_moments(design), design.rows.X)
+        )
     solution = squares.solve(rows, penalty, model.intercept, reduced=reduced)
     spread = spread_of(rows, precision_of(penalty, data.y), design, reduced.moments)
     spread = share_spectrum(spread, design, penalty.l2, design.total * model.intercept)

@@ -168,8 +168,7 @@ def _search(recipe: Recipe, data: Data, folds: Folds | None, init: Any, limits: 
     few = ravel_pytree(init)[0].size <= 2
     if folds is None and few and data.X.size and criteria.has_two_scales(first, varies):
         search: Callable[..., Outcome] = _search_spectrum
-        if turns.is_small(data.X):
-            batch_size = turns.problems_per_batch(data.X)
+        if (batch_size := turns.problems_per_batch(data.X)) >= 32:
             search = turns.in_turn(search, batch_size, partial(search, among_many=True))
         return search(recipe, data, init, limits)
     criterion = criteria.general(first, varies, data, folds)

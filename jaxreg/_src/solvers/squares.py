@@ -1,5 +1,6 @@
 """Penalised least squares: reduce the data, solve, and attach exact derivatives."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -98,7 +99,8 @@ def solve(
         lane = sparse.Lanes(fixed.l1, fixed.l2, start)
         found = one_lane(sparse.solve, (design, reduced.moments, lax.stop_gradient(limits)), lane)
     else:
-        reduced, found = _in_closed_form(reduced, fixed.l2)
+        moments, found = turns.in_cache(partial(_in_closed_form, reduced, fixed.l2), design.rows.X)
+        reduced = reduced._replace(moments=moments)
 
     # Moving the location into y moved its mean by only the low part of the mean of X.
     y_units = design.y_units._replace(low=design.y_units.low + jnp.sum(design.x_units.low * loc))
@@ -114,17 +116,12 @@ def solve(
     return found._replace(coef=coef, intercept=level, noise=noise, status=status)
 
 
-def _in_closed_form(reduced: Reduced, l2: Array | None) -> tuple[Reduced, Solution]:
-    """The data with the moments that derivatives will want, and the fit."""
-    design, known, _ = reduced
-
-    def moments() -> Moments | None:
-        return known or (None if direct.tries_kernel(design, l2) else gram_moments(design))
-
-    reduced, X = reduced._replace(moments=moments()), design.rows.X
-    # Small problems are reduced again with their batch, in the cache.
-    own = moments if turns.is_small(X) else lambda: reduced.moments
-    return reduced, turns.in_cache(lambda: direct.fit(design, own(), l2), X)
+def _in_closed_form(reduced: Reduced, l2: Array | None) -> tuple[Moments | None, Solution]:
+    """The moments, which derivatives use again, and the fit."""
+    design, moments, _ = reduced
+    if moments is None and not direct.tries_kernel(design, l2):
+        moments = gram_moments(design)
+    return moments, direct.fit(design, moments, l2)
 
 
 def _residuals(rows: Rows, x: Units, y: Units, coef: Array, level: Array) -> Array:

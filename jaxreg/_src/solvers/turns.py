@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -15,27 +16,21 @@ from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.batching import axes_of
 
 T = TypeVar("T")
+Flat = Callable[..., list[Array]]
 
 _BATCH_ELEMENTS = 2**18
 
 
 def problems_per_batch(X: Array) -> int:
-    """How many data sets of this size fit the cache together."""
-    return _BATCH_ELEMENTS // max(X.size, 1)
-
-
-def is_small(X: Array) -> bool:
-    """Whether a batch holds enough such data sets to outweigh the loop."""
-    return problems_per_batch(X) >= 16
+    """How many data sets of this size fit the cache together, or one."""
+    return max(_BATCH_ELEMENTS // max(X.size, 1), 1)
 
 
 def in_cache(compute: Callable[[], T], X: Array) -> T:
-    """`compute()`, which a `vmap` over small `X` takes in batches, and any other `vmap` as it is.
+    """`compute()`, which a `vmap` over `X` takes in batches, and any other `vmap` as it is.
 
     It may close over any array, but not be differentiated.
     """
-    if not is_small(X):
-        return compute()
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
 
     def run(X: Array, arrays: list[Array]) -> Any:
@@ -45,21 +40,35 @@ def in_cache(compute: Callable[[], T], X: Array) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)  # type: ignore[no-any-return]
 
 
-def _over_data(fn: Callable[..., T], limit: int) -> Callable[..., T]:
+def _over_data(fn: Flat, limit: int) -> Flat:
     mapped = custom_vmap(fn)
 
     @mapped.def_vmap
-    def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
-        together = jax.vmap(fn, tuple(axes_of(batched, 0)))
-        if batched[0] and size > limit:
-            result = _in_batches(together, args, batched, size, limit)
-        else:  # The data may yet meet an outer `vmap`.
-            result = _over_data(together, max(limit // max(size, 1), 1) if batched[0] else limit)(
-                *args
-            )
-        return result, jax.tree.map(lambda _: True, result)
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[list[Array], list[bool]]:
+        axes = tuple(axes_of(batched, 0))
+        if size == 0 or (batched[0] and size > limit):
+            results = _in_batches(jax.vmap(fn, axes), args, batched, size, limit)
+            return results, [True] * len(results)
+        varies: list[bool] = []
+        # The data may yet meet an outer `vmap`.
+        room = max(limit // size, 1) if batched[0] else limit
+        return _over_data(partial(_vmap_sharing, fn, axes, varies), room)(*args), varies
 
     return mapped  # type: ignore[no-any-return,unused-ignore]
+
+
+def _vmap_sharing(fn: Flat, axes: tuple[Any, ...], varies: list[bool], *args: Any) -> list[Array]:
+    """`vmap(fn)(*args)`, noting which results vary. The others, such as a Gram matrix, stay one."""
+    # It takes the arguments too, so that this `vmap` calls its rule even if no result varies.
+    watched = custom_vmap(lambda results, _: results)
+
+    @watched.def_vmap
+    def note(size: int, batched: list[Any], results: list[Array], _: Any) -> tuple[Any, Any]:
+        varies[:] = batched[0]
+        return results, batched[0]
+
+    results = jax.vmap(lambda *args: watched(fn(*args), args), axes)(*args)
+    return [leaf if flag else leaf[0] for leaf, flag in zip(results, varies, strict=True)]
 
 
 def in_turn(
