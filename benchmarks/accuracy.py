@@ -93,6 +93,16 @@ def evidence_scales(problem):
     return lambda scales: np.abs(np.stack(scales) / np.sqrt([noise, prior]) - 1).max()
 
 
+def of_each(judge):
+    """The same judge for a batch of problems: the largest error of `(coef, intercept)`."""
+
+    def of_batch(batch):
+        judges = [judge(batch[index]) for index in range(len(batch.y))]
+        return lambda answer: np.max([own(fit) for own, *fit in zip(judges, *answer, strict=True)])
+
+    return of_batch
+
+
 def _newton_step(problem, mean, variance):
     design = np.column_stack([problem.X, np.ones(len(problem.y))])
     penalty = np.append(np.full(problem.X.shape[1], problem.l2[0]), 0)

@@ -123,6 +123,8 @@ CASES = {
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
+    "many-ridge": _other("Many ridge fits", tasks.MANY_RIDGE, one_l2, _many),
+    "many-logistic": _other("Many logistic regressions", tasks.MANY_LOGISTIC, classes, _many),
     "estimator": _other("LassoCV from NumPy, 10 folds", tasks.LASSO_ESTIMATOR, l1_path, _tall),
     "lasso-diabetes": _on(_PATH, "diabetes", _real("diabetes")),
     "lasso-cancer": _on(_PATH, "breast cancer", _real("breast_cancer", standardise=True)),

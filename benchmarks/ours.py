@@ -66,6 +66,8 @@ def evidence(X, y, l1, l2):
 
 many_lasso = jax.vmap(lasso_path)
 many_evidence = jax.vmap(evidence)
+many_ridge = jax.vmap(ridge_sweep)
+many_logistic = jax.vmap(logistic)
 
 
 def gram(X, y, l1, l2):

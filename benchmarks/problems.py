@@ -86,12 +86,12 @@ def l2_path(X, y, *, num=100):
 
 
 def one_l2(X, y, *, l2=1.0):
-    return Problem(X, y, np.zeros(1), np.full(1, l2))
+    zero = np.zeros((*X.shape[:-2], 1))
+    return Problem(X, y, zero, zero + l2)
 
 
 def unpenalised(X, y):
-    zero = np.zeros((*X.shape[:-2], 1))
-    return Problem(X, y, zero, zero)
+    return one_l2(X, y, l2=0.0)
 
 
 def classes(X, y, *, l2=1.0):

@@ -48,3 +48,9 @@ MANY_LASSO = Task("many_lasso", _looped(_SMALL_LASSO), accuracy.duality_gap)
 MANY_EVIDENCE = EVIDENCE._replace(
     ours="many_evidence", routes=_looped(smooth.evidence_routes(None))
 )
+MANY_RIDGE = Task(
+    "many_ridge", _looped(smooth.small_ridge_routes()), accuracy.of_each(RIDGE.judge), 1e-9
+)
+MANY_LOGISTIC = Task(
+    "many_logistic", _looped(smooth.logistic_routes(None)), accuracy.of_each(LOGISTIC.judge)
+)

@@ -17,6 +17,10 @@ def ridge_routes(problem):
     ]
 
 
+def small_ridge_routes():
+    return [Route("scikit-learn", "ridge_regression", _ridge_regression)]
+
+
 def loo_routes(problem):
     return [
         Route("scikit-learn", f"RidgeCV, {mode}", functools.partial(_ridge_cv, mode=mode))
@@ -58,6 +62,14 @@ def _ridge(problem, _, *, solver):
 
     model = Ridge(problem.l2, solver=solver).fit(problem.X, _repeated(problem))
     return np.atleast_2d(model.coef_), model.intercept_
+
+
+def _ridge_regression(problem, _):
+    from sklearn.linear_model import ridge_regression
+
+    mean, level = problem.X.mean(axis=0), problem.y.mean()
+    coef = ridge_regression(problem.X - mean, problem.y - level, problem.l2[0], check_input=False)
+    return coef[None], level - coef[None] @ mean
 
 
 def _himalaya(problem, _):
