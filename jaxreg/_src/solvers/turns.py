@@ -29,14 +29,14 @@ def problems_per_batch(X: Array) -> int:
 def in_cache(compute: Callable[[], T], X: Array) -> T:
     """`compute()`, which a `vmap` over `X` takes in batches, and any other `vmap` as it is.
 
-    It may close over any array, but not be differentiated.
+    It may close over any array, and its result has no derivatives.
     """
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
 
     def run(X: Array, arrays: list[Array]) -> Any:
         return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, arrays))()
 
-    leaves = _over_data(run, problems_per_batch(X))(X, list(traced.consts))
+    leaves = _over_data(run, problems_per_batch(X))(*lax.stop_gradient((X, list(traced.consts))))
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)  # type: ignore[no-any-return]
 
 
@@ -67,8 +67,14 @@ def _vmap_sharing(fn: Flat, axes: tuple[Any, ...], varies: list[bool], *args: An
         varies[:] = batched[0]
         return results, batched[0]
 
-    results = jax.vmap(lambda *args: watched(fn(*args), args), axes)(*args)
-    return [leaf if flag else leaf[0] for leaf, flag in zip(results, varies, strict=True)]
+    def parted(*args: Any) -> tuple[dict[int, Array], ...]:
+        results = dict(enumerate(watched(fn(*args), args)))
+        return tuple(
+            {i: results[i] for i in results if varies[i] == kind} for kind in (True, False)
+        )
+
+    own, shared = jax.vmap(parted, axes, (0, None))(*args)
+    return [own[i] if flag else shared[i] for i, flag in enumerate(varies)]
 
 
 def in_turn(
