@@ -1,5 +1,7 @@
 """Densities and fits inside other JAX libraries."""
 
+from typing import NamedTuple
+
 import blackjax
 import equinox as eqx
 import jax
@@ -138,3 +140,33 @@ def test_a_network_is_trained_through_an_inner_ridge_fit():
     _, errors = train(loss, eqx.nn.Linear(1, 4, key=jax.random.key(0)))
     assert errors[0] > 0.2
     assert errors[-1] < 0.05
+
+
+@pytest.mark.parametrize("where", ["prior", "likelihood", "solver"])
+def test_a_derivative_reaches_an_array_that_a_density_closes_over(where):
+    X, y = np.array([[1.0], [2.0], [-1.0]]), np.array([1.0, 3.0, 0.5])
+
+    def coef(l2):
+        class Prior(NamedTuple):
+            def log_prob(self, coef):
+                return -l2 * jnp.square(coef) / 2
+
+        class Likelihood(NamedTuple):
+            def log_prob(self, y, eta):
+                return -jnp.square(y - eta) / (2 * l2)
+
+            def mean(self, eta):
+                return eta
+
+        noise, unit = likelihoods.Normal(scale=1.0), priors.Normal(scale=1.0)
+        parts = {
+            "prior": (noise, Prior()),
+            "likelihood": (Likelihood(), unit),
+            "solver": (noise, priors.Normal(scale=l2**-0.5)),
+        }
+        solver = optax.sgd(l2 / 4) if where == "solver" else None
+        return jaxreg.fit(jaxreg.Model(*parts[where], intercept=False), X, y, solver=solver).coef[0]
+
+    # The coefficient is 6.5 / (6 + l2).
+    for derivative in (jax.grad(jax.jit(coef)), jax.jacfwd(coef)):
+        assert_allclose(derivative(2.0), -6.5 / 64, 1e-6)

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxreg._src import checks
 from jaxreg._src.densities import likelihoods, priors
+from jaxreg._src.densities.closure import with_closure
 from jaxreg._src.densities.model import Model, Params
 from jaxreg._src.densities.model_checks import model_requirements, without_unweighted_rows
 from jaxreg._src.fits import terms
@@ -83,11 +84,11 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
         y=data.y,
         weights=jnp.ones_like(data.y) if data.weights is None else data.weights,
         unit=design.x_units.unit,
-        likelihood=model.likelihood,
+        likelihood=with_closure(model.likelihood, data.y, data.y),
         l1=None if l1 is None else l1 + zero,
         l2=None if l2 is None else l2 + zero,
         loc=zero if loc is None else loc + zero,
-        prior=prior,
+        prior=None if prior is None else with_closure(prior, zero),
         intercept=model.intercept,
     )
 
