@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from posterior_support import gaussian
+from support import slow
 
 import jaxreg
 
@@ -30,7 +31,7 @@ def test_tall_data_are_not_copied(name):
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
 
 
-@pytest.mark.parametrize("name", ["least squares", "ridge sweep", "evidence"])
+@pytest.mark.parametrize("name", ["least squares", slow("ridge sweep"), slow("evidence")])
 def test_a_batch_of_small_problems_is_not_copied(name):
     X, y = (jax.ShapeDtypeStruct((10**5, *shape), jnp.float32) for shape in [(200, 10), (200,)])
     plan = jax.jit(jax.vmap(WORK[name])).lower(X, y).compile().memory_analysis()
