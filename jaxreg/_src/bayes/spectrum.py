@@ -50,10 +50,12 @@ def decompose(design: Design, *, among_many: bool = False) -> Spectrum:
     )
 
 
-def log_evidence(design: Design, spectrum: Spectrum, noise: Array, scale: Array) -> Pair:
+def log_evidence(
+    design: Design, spectrum: Spectrum, floor: Array, noise: Array, scale: Array
+) -> Pair:
     """`log p(y)` under `Normal(scale=noise)` and a centred `Normal(scale=scale)` prior.
 
-    The second value is the one to maximise: it has at least `_least_rss`. Two derivatives in the
+    The second value is the one to maximise: its rss is at least `floor`. Two derivatives in the
     scales are exact.
     """
     log_t = 2 * jnp.log(scale * design.x_units.unit.max() / noise)
@@ -66,7 +68,7 @@ def log_evidence(design: Design, spectrum: Spectrum, noise: Array, scale: Array)
     precision = jnp.exp(2 * (jnp.log(design.y_units.unit) - jnp.log(noise)))
     exact, floored = (
         -(deviance + (rss + shrunk) * precision) / 2
-        for rss in (spectrum.rss, jnp.maximum(spectrum.rss, _least_rss(design, spectrum)))
+        for rss in (spectrum.rss, jnp.maximum(spectrum.rss, floor))
     )
     return exact, floored
 
@@ -98,7 +100,7 @@ def _under_signal(spectrum: Spectrum, log_t: Array) -> Pair:
     )
 
 
-def _least_rss(design: Design, spectrum: Spectrum) -> Array:
+def least_rss(design: Design, spectrum: Spectrum) -> Array:
     """Leave a residual where X fits y exactly with rows to spare, as repeated rows let it.
 
     The evidence would otherwise rise until the noise was below what a fit can resolve.

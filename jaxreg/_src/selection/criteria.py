@@ -46,11 +46,12 @@ def spectral(first: Any, data: Data, *, among_many: bool) -> Criterion:
     """The evidence in O(p), for models like the first, if it `has_two_scales`."""
     design = squares.reduce(Rows(*data), first.prior.loc, first.intercept).design
     decomposed = spectrum.decompose(design, among_many=among_many)
+    floor = spectrum.least_rss(design, decomposed)
     status = jnp.where(design.finite, jnp.int32(Status.OK), jnp.int32(Status.INVALID_INPUT))
 
     def criterion(model: Any) -> Score:
         scales = model.likelihood.scale, model.prior.scale
-        exact, floored = spectrum.log_evidence(design, decomposed, *scales)
+        exact, floored = spectrum.log_evidence(design, decomposed, floor, *scales)
         return _evidence_score(model, data, floored, status)._replace(shown=exact)
 
     return criterion

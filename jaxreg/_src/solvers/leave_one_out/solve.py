@@ -20,7 +20,7 @@ def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array,
     """Each row's residual under the ridge fit to the other rows, and those fits' worst status."""
     l2 = jnp.zeros((), rows.y.dtype) if penalty.l2 is None else penalty.l2
     design = squares.reduce(rows, penalty.loc, intercept).under(penalty.l2).design
-    found = turns.in_cache(partial(one_lane, _sweep, design, lax.stop_gradient(l2)), design.rows.X)
+    found = turns.in_cache(partial(one_lane, _sweep, design, l2), design.rows.X)
     residuals = implicit.with_derivative(
         partial(_formula, intercept), found.values, (rows, penalty._replace(l2=l2)), None
     )
