@@ -12,11 +12,13 @@ from threadpoolctl import threadpool_limits
 
 import jaxreg
 from benchmarks import ours
-from benchmarks.stopwatch import best_time, timed
+from benchmarks.stopwatch import best_time, take_turns, timed
 from jaxreg import likelihoods, priors
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_enable_compilation_cache", False)
+
+_calls = {}  # What `speed` has timed, by name.
 
 
 def device():
@@ -26,21 +28,33 @@ def device():
 def speed(name, arrays, duration, *, every_way, beside_gram):
     """The answer and the time for each way of calling one of `ours`."""
     fn, ways = getattr(ours, name), {}
+
+    def add(way, program, args, memory=None):
+        _calls[way] = call = _blocking(program, args)
+        result, first = timed(call)
+        seconds = min(first, best_time(call, duration))
+        ways[way] = {"result": jax.device_get(result), "seconds": seconds}
+        ways[way] |= memory or {"first_seconds": first}
+
     jax.block_until_ready(jax.device_put(0.0))  # Starting the backend is not compiling.
     if fn is ours.lasso_estimator:  # It compiles for itself.
-        return {"jit": _call(fn, arrays, duration)}, {}
+        add("jit", fn, arrays)
+        return ways
     if every_way:
-        ways["numpy"] = _call(fn, arrays, duration)
-    ways["jit"] = _compile_and_call(fn, arrays, duration)
+        add("numpy", fn, arrays)
+    add("jit", *_compiled(fn, arrays))
     if every_way:
         with jax.enable_x64(False):
-            ways["float32"] = _compile_and_call(fn, arrays, duration)
-    if not beside_gram:
-        return ways, {}
-    return ways, {
-        "gram_seconds": _compile_and_call(ours.gram, arrays, duration)["seconds"],
-        "blas_gram_seconds": _call(lambda X: X.T @ X, arrays[:1], duration)["seconds"],
-    }
+            add("float32", *_compiled(fn, arrays))
+    if beside_gram:
+        add("gram", *_compiled(ours.gram, arrays))
+        add("blas_gram", lambda X: X.T @ X, arrays[:1])
+    return ways
+
+
+def again(way, duration):
+    """The time of a call that `speed` has made in this process."""
+    return best_time(_calls[way], duration)
 
 
 def gradient(name, arrays, duration):
@@ -65,8 +79,11 @@ def gradient(name, arrays, duration):
         "error": float(np.abs(2 * changes / np.array([along, along, across]) - 1).max()),
         "bytes": _planned_bytes(by_penalty),
     }
-    for key, fn in [("fit", value), ("penalty", by_penalty), ("both", by_both)]:
-        result[f"{key}_seconds"] = _call(fn, args, duration)["seconds"]
+    timers = [
+        functools.partial(best_time, _blocking(fn, args)) for fn in (value, by_penalty, by_both)
+    ]
+    keys = "fit_seconds", "penalty_seconds", "both_seconds"
+    result |= zip(keys, take_turns(timers, 2 * duration), strict=True)
     if name != "ridge_sweep":
         brief = jax.jit(jax.value_and_grad(functools.partial(loss, max_steps=100)))
         result["bytes_at_100_steps"] = _planned_bytes(brief.lower(*args).compile())
@@ -115,23 +132,18 @@ def stream(rows, columns=50, chunk_rows=50_000):
     }
 
 
-def _call(fn, args, duration):
-    def call():
-        return jax.block_until_ready(fn(*args))
-
-    result, first = timed(call)
-    seconds = best_time(call, first, duration)
-    return {"result": jax.device_get(result), "first_seconds": first, "seconds": seconds}
+def _blocking(fn, args):
+    return lambda: jax.block_until_ready(fn(*args))
 
 
-def _compile_and_call(fn, arrays, duration):
+def _compiled(fn, arrays):
+    """The program, its arguments on the device, and the memory that it takes."""
     arrays = jax.block_until_ready(jax.device_put(arrays))
     program = jax.jit(fn).lower(*arrays).compile()
     with _resident_bytes() as resident:
         jax.block_until_ready(program(*arrays))
     memory = {"bytes": _planned_bytes(program), "resident_growth": max(resident) - resident[0]}
-    result = _call(program, arrays, duration)
-    return {"result": result["result"], "seconds": result["seconds"], **memory}
+    return program, arrays, memory
 
 
 def _planned_bytes(program):

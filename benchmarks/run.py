@@ -1,18 +1,23 @@
 """Run one case: measure jaxreg and the peers, and judge every answer."""
 
+import contextlib
 import importlib
 import multiprocessing
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from benchmarks import peers
 from benchmarks.problems import Problem
+from benchmarks.stopwatch import take_turns
 
 FLOAT32_TOLERANCE = 1e-3
 _LOOPED_PROBLEMS = 1_000
 _JUDGED_PENALTIES = 500
+# A route that takes this many times as long as another cannot be the fastest.
+_MARGIN = 1.5
 
 
 def run_case(case, size, tiny):
@@ -28,29 +33,38 @@ def run_case(case, size, tiny):
         result = probe("gradient", case.task.ours, problem.arrays, size.duration)
         return record | result | {"ok": result["error"] <= 1e-3}
 
-    ways, extras = probe(
-        "speed",
-        case.task.ours,
-        problem.arrays,
-        size.duration,
-        every_way=case.every_way,
-        beside_gram=case.beside_gram,
-    )
-    judge = _judge(case.task, problem)
+    with _fresh_process() as process:
+        options = {"every_way": case.every_way, "beside_gram": case.beside_gram}
+        ways = process("speed", case.task.ours, problem.arrays, size.duration, **options)
+        judge = _judge(case.task, problem)
+        rivals, close = ([], []) if case.table == "growth" else _peers(case, problem, judge, size)
+        timers = [(way, partial(process, "again", name)) for name, way in ways.items()] + close
+        times = take_turns([timer for _, timer in timers], size.duration)
+    for (result, _), seconds in zip(timers, times, strict=True):
+        result["seconds"] = min(result["seconds"], seconds)
+
+    if case.beside_gram:
+        record |= {f"{name}_seconds": ways.pop(name)["seconds"] for name in ("gram", "blas_gram")}
     for name, way in ways.items():
         answer, status = way.pop("result")
         way["error"], way["status_ok"] = float(judge(answer)), not np.any(status)
         tolerance = FLOAT32_TOLERANCE if name == "float32" else case.task.tolerance
         way["outcome"] = "ok" if way["error"] <= tolerance else "inaccurate"
     ok = all(way["outcome"] == "ok" for way in ways.values())
-    rivals = [] if case.table == "growth" else _measure_peers(case, problem, judge, size)
-    return record | extras | {"ok": ok, "jaxreg": ways, "peers": rivals}
+    return record | {"ok": ok, "jaxreg": ways, "peers": rivals}
 
 
 def probe(name, *args, **options):
     """Call a function of probes.py in a fresh process."""
+    with _fresh_process() as process:
+        return process(name, *args, **options)
+
+
+@contextlib.contextmanager
+def _fresh_process():
+    """Like `probe`, for several calls to one process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_probe, name, *args, **options).result()
+        yield lambda *args, **options: pool.submit(_probe, *args, **options).result()
 
 
 def _probe(name, *args, **options):
@@ -72,12 +86,17 @@ def _judge(task, problem):
     )
 
 
-def _measure_peers(case, problem, judge, size):
+def _peers(case, problem, judge, size):
+    """Each route's result, and a timer beside the result of any that may be the fastest."""
     share = 1.0
     if problem.X.ndim == 3:  # A loop's time is proportional to its length.
         whole, problem = len(problem.y), problem[:_LOOPED_PROBLEMS]
         share, judge = len(problem.y) / whole, _judge(case.task, problem)
-    warm_up, limit, results = case.problem(tiny=True), size.patience, []
+
+    def time_again(route, setting, duration):
+        return peers.again(route, problem, setting, duration) / share
+
+    warm_up, limit, results, ranked = case.problem(tiny=True), size.patience, [], []
     for route in case.task.routes(problem):
         options = {"tolerance": case.task.tolerance, "limit": limit, "duration": size.duration}
         try:
@@ -85,10 +104,11 @@ def _measure_peers(case, problem, judge, size):
         except Exception:
             traceback.print_exc()
             result = {"outcome": "failed"}
+        result = {"library": route.library, "route": route.name, "ranked": route.ranked} | result
         if result["outcome"] == "ok" and route.ranked:
-            # Whatever takes longer than this cannot be the fastest.
-            limit = min(limit, max(1.0, 1.5 * result["seconds"]))
+            limit = min(limit, max(1.0, _MARGIN * result["seconds"]))
+            ranked.append((result, partial(time_again, route, result["setting"])))
         result |= {key: result[key] / share for key in ("seconds", "limit") if key in result}
-        results.append({"library": route.library, "route": route.name, "ranked": route.ranked})
-        results[-1] |= result
-    return results
+        results.append(result)
+    least = min((result["seconds"] for result, _ in ranked), default=0)
+    return results, [pair for pair in ranked if pair[0]["seconds"] <= _MARGIN * least]

@@ -1,8 +1,11 @@
 """The one way in which every contestant is timed."""
 
 import contextlib
+import math
 import signal
 import time
+
+TURNS = 4
 
 _excluded = []
 
@@ -25,12 +28,25 @@ def timed(call, limit=0.0):
         signal.signal(signal.SIGALRM, previous)
 
 
-def best_time(call, first, duration):
-    """The least of `first` and of further calls, repeated for `duration` seconds."""
-    times, stop = [first], time.perf_counter() + duration
-    while time.perf_counter() < stop:
+def best_time(call, duration):
+    """The least time of calls repeated for `duration` seconds. There is at least one."""
+    times, stop = [], time.perf_counter() + duration
+    while not times or time.perf_counter() < stop:
         times.append(timed(call)[1])
     return min(times)
+
+
+def take_turns(timers, duration):
+    """The least result of each `timer(duration)`, when they alternate in shares of that duration.
+
+    A shared machine has slow spells of many seconds. This way they fall on every contestant.
+    """
+    least = [math.inf] * len(timers)
+    for _ in range(TURNS):
+        for index, timer in enumerate(timers):
+            time.sleep(duration / 10)  # The last one's BLAS threads go on spinning for a while.
+            least[index] = min(least[index], timer(duration / TURNS))
+    return least
 
 
 @contextlib.contextmanager

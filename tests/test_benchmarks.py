@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import ElasticNet
 
-from benchmarks import accuracy, peers, report
+from benchmarks import accuracy, peers, report, stopwatch
 from benchmarks.__main__ import main
 from benchmarks.cases import CASES
 from benchmarks.peers import Route, external
@@ -65,6 +65,12 @@ def test_missing_and_slow_peers_are_shown_as_such():
     assert measure(lambda *_: absent(problem, 1e-7)) == {"outcome": "missing"}
     slow = measure(lambda problem, _: problem == "real" and signal.raise_signal(signal.SIGALRM))
     assert slow == {"outcome": "timed out", "limit": 60}
+
+
+def test_a_slow_spell_falls_on_both_contestants():
+    slowness = iter([3] * stopwatch.TURNS + [1] * stopwatch.TURNS)
+    timers = [lambda _: 1 * next(slowness), lambda _: 2 * next(slowness)]
+    assert stopwatch.take_turns(timers, 0) == [1, 2]
 
 
 def test_the_command_updates_only_the_chosen_cases_and_the_marked_part_of_the_page(tmp_path):

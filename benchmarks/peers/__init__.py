@@ -36,6 +36,12 @@ def measure(route, problem, warm_up, judge, *, tolerance, limit, duration):
             error = float(judge(answer))
             if error <= tolerance:
                 if seconds < 4 * duration:  # A long call gains little from warm caches.
-                    seconds = best_time(call, seconds, duration)
+                    seconds = min(seconds, best_time(call, duration))
                 return {"outcome": "ok", "seconds": seconds, "error": error, "setting": setting}
     return {"outcome": "inaccurate", "seconds": seconds, "error": error, "setting": setting}
+
+
+def again(route, problem, setting, duration):
+    """The time of a route that has passed at this setting."""
+    with warnings.catch_warnings(action="ignore"):
+        return best_time(functools.partial(route.solve, problem, setting), duration)
