@@ -125,7 +125,7 @@ def _from_gram(design: Design, relative: Array, among_many: bool) -> tuple[Spect
         values, left, trusted = bidiagonal.reduce(gram, cross, margin)
         squares = jnp.zeros_like(cross).at[0].set(cross @ cross)
     else:
-        values, vectors = lapack.eigh(gram, symmetrize_input=False)
+        values, vectors = symmetric.eigh(gram)
         squares, left, trusted = jnp.square(cross @ vectors), None, values[0] >= margin * values[-1]
     shares = ratio(squares, values)
     rss = target - shares.sum()
@@ -134,7 +134,7 @@ def _from_gram(design: Design, relative: Array, among_many: bool) -> tuple[Spect
 
 def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     y, kernel = design.block(design.rows)[1], row_products(design, relative)
-    values, vectors = lapack.eigh(kernel, symmetrize_input=False)
+    values, vectors = symmetric.eigh(kernel)
     real = jnp.arange(len(y)) >= len(y) - design.most_rank
     trusted = jnp.all((values >= _margin(values) * values[-1]) | ~real)
     shares = jnp.where(real, jnp.square(y @ vectors), 0)

@@ -59,7 +59,14 @@ def square_root(matrix: Array) -> Array:
 
 def cholesky(matrix: Array) -> Array:
     """The lower factor of a matrix known to be symmetric; NaN unless it is positive definite."""
-    return lapack.cholesky(matrix, symmetrize_input=False)
+    # LAPACK reads by columns, so the transpose spares XLA a reordering copy.
+    return lapack.cholesky(matrix.T, symmetrize_input=False)
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues and vectors of a matrix known to be symmetric, passed as in `cholesky`."""
+    values, vectors = lapack.eigh(matrix.T, symmetrize_input=False)
+    return values, vectors
 
 
 def cholesky_solve(lower: Array, vectors: Array) -> Array:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import lapack, roots, symmetric
+from jaxreg._src.linalg import roots, symmetric
 from jaxreg._src.linalg.blocks import Rows, shard_count
 from jaxreg._src.linalg.design import Design, Moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
@@ -152,7 +152,7 @@ def _project(design: Design, precision: Array, root: Array) -> tuple[Array, Arra
 
     product, cross, norms = design.sum(sums)
     whitener = _whitener(product, root, precision)
-    shares, rotation = lapack.eigh(whitener.T @ product @ whitener, symmetrize_input=False)
+    shares, rotation = symmetric.eigh(whitener.T @ product @ whitener)
     whitener = whitener @ rotation
     basis = root @ whitener
     # Where the rows have only rounding, a tiny penalty would magnify it in a left-out row.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import lapack, roots
+from jaxreg._src.linalg import lapack, roots, symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, make_design
@@ -124,7 +124,7 @@ def _projector(design: Design, free: dual.Thin | None = None) -> Array:
 def _from_kernel(design: Design, matrix: Array, strengths: Array) -> tuple[_Kernel, Array]:
     """The decomposition, and whether it resolves every lane."""
     filled = matrix + jnp.diagonal(matrix).mean() * _projector(design)
-    values, vectors = lapack.eigh(filled, symmetrize_input=False)
+    values, vectors = symmetric.eigh(filled)
     values = jnp.maximum(values, 0)
     error = epsilon(values) * values[-1] / (values[0] + strengths)
     level, absent = _level(design), _weights(design) == 0
