@@ -61,3 +61,20 @@ def test_a_vast_penalty_does_not_flush_a_tiny_one():
     units, l2 = np.float32([1] + 5 * [1e-11]), np.float32([1e20] + 5 * [1e-21])
     fit = jaxreg.fit(gaussian(l2**-0.5, noise=1.0), np.float32(X) * units, np.float32(y))
     assert_allclose((fit.coef * units)[1:], coef, 1e-4)
+
+
+def test_a_vast_penalty_does_not_flush_the_derivative_of_a_wide_leave_one_out():
+    X, y, _ = problem(12, 30)
+
+    def reference(stretch):
+        design, penalty = np.c_[np.ones(12), X[:, 1:]], np.diag([0] + 29 * [10 / stretch**2])
+        hat = design @ np.linalg.solve(design.T @ design + penalty, design.T)
+        return np.mean(np.square((y - hat @ y) / (1 - np.diag(hat))))
+
+    def loss(stretch):
+        units, l2 = np.float32([1] + 29 * [1e-11]), np.float32([1e20] + 29 * [1e-21])
+        data = gaussian(stretch * l2**-0.5, noise=1.0), np.float32(X) * units, np.float32(y)
+        return jaxreg.cross_validate(*data, folds="loo", loss=optax.squared_error).mean
+
+    slope = (reference(1.0001) - reference(0.9999)) / 0.0002
+    assert_allclose(jax.jit(jax.grad(loss))(np.float32(1)), slope, 1e-3)

@@ -77,9 +77,7 @@ def by_shape(solve: Callable[[Array, Array], T], penalties: Array, p: int) -> T:
         return solve(jnp.ones(p, penalties.dtype), jnp.where(valid, penalties, jnp.nan))
 
     axes = tuple(range(1, penalties.ndim))
-    strengths = _strengths(penalties)
-    divisors = jnp.expand_dims(strengths, axes)
-    shapes = jnp.where(divisors > 0, penalties / divisors, 1)
+    shapes, strengths = shapes_and_strengths(penalties)
     valid = jnp.isfinite(penalties).all(axis=axes)
     if penalties.ndim == 2:
         valid &= (penalties >= 0).all(axis=1)
@@ -100,13 +98,20 @@ def by_shape(solve: Callable[[Array, Array], T], penalties: Array, p: int) -> T:
     return lax.while_loop(lambda state: state[0].any(), solve_group, start)[1]
 
 
-def _strengths(penalties: Array) -> Array:
-    """Each lane's largest penalty, or less where dividing by that would flush another to zero."""
+def shapes_and_strengths(penalties: Array) -> tuple[Array, Array]:
+    """Penalties `(k, p)` or `(k, p, p)` as a shape times a strength `(k,)`, which is a constant.
+
+    That is a lane's largest penalty, or less where dividing by it would flush another to zero.
+    """
     own = penalties if penalties.ndim == 2 else jnp.diagonal(penalties, axis1=1, axis2=2)
+    own = lax.stop_gradient(own)
     least = jnp.where(own > 0, own, jnp.inf).min(axis=1)
     top = jnp.finfo(own.dtype).maxexp
     # The first limit leaves room for the columns' units to divide it further.
-    return jnp.minimum(own.max(axis=1), jnp.minimum(2.0 ** (top // 2), least * 2.0 ** (top - 16)))
+    limit = jnp.minimum(2.0 ** (top // 2), least * 2.0 ** (top - 16))
+    strengths = jnp.minimum(own.max(axis=1), limit)
+    divisors = jnp.expand_dims(strengths, range(1, penalties.ndim))
+    return jnp.where(divisors > 0, penalties / jnp.where(divisors > 0, divisors, 1), 1), strengths
 
 
 def _unsolved(like: jax.ShapeDtypeStruct) -> Array:

@@ -19,6 +19,7 @@ from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers import dual
+from jaxreg._src.solvers.batching import shapes_and_strengths
 from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, tolerance
 
 
@@ -102,8 +103,8 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
 def _as_shape_and_strength(l2: Array, p: int) -> tuple[Array, Array]:
     if l2.ndim == 0:
         return jnp.ones(p, l2.dtype), l2[None]
-    largest = lax.stop_gradient(l2.max())
-    return jnp.where(largest > 0, l2 / jnp.where(largest > 0, largest, 1), 1), largest[None]
+    shapes, strengths = shapes_and_strengths(l2[None])
+    return shapes[0], strengths
 
 
 def _weights(design: Design) -> Array:
