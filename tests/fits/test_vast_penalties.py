@@ -6,6 +6,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from selection_support import gaussian, problem
+from support import slow
 
 import jaxreg
 from jaxreg import Status
@@ -78,3 +79,19 @@ def test_a_vast_penalty_does_not_flush_the_derivative_of_a_wide_leave_one_out():
 
     slope = (reference(1.0001) - reference(0.9999)) / 0.0002
     assert_allclose(jax.jit(jax.grad(loss))(np.float32(1)), slope, 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(40, 6), slow((12, 30))])
+def test_the_gradient_in_a_penalty_is_the_same_in_any_units(shape):
+    X, y, _ = problem(*shape)
+    centred = X - X.mean(axis=0)
+    hessian = centred.T @ centred + 10 * np.eye(shape[1])
+    slope = -np.linalg.solve(hessian, np.linalg.solve(hessian, y @ centred))[0]
+
+    @jax.jit
+    @jax.grad
+    def gradient(l2, X, y, unit):
+        return jaxreg.ridge(X, y, l2 * unit**2).coef[0]
+
+    for unit in 1e-15, 1, 1e13, 1e15:
+        assert_allclose(gradient(*map(np.float32, (10, X * unit, y * unit, unit))), slope, 1e-4)

@@ -27,6 +27,14 @@ def power_of_two(size: Array) -> Array:
     return jnp.where(power > 0, jnp.minimum(power, 1 / info.tiny), 1)
 
 
+def row_units(vectors: Array) -> Array:
+    """A power of two near the size of each vector, with its axis kept.
+
+    A cotangent may have any size, and on a tiny one the products within a solve would underflow.
+    """
+    return power_of_two(jnp.abs(vectors).max(axis=-1, keepdims=True))
+
+
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """`a + b` rounded, and exactly what the rounding lost (Knuth)."""
     total = a + b

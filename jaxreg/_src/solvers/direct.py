@@ -14,7 +14,7 @@ from jax import Array
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.factor import factorise
-from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, worst
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, row_units, worst
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import Pencil, solve_pencil, trusted_amplification
@@ -152,8 +152,9 @@ def from_gram(
 def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) -> Array:
     (design, moments), (l2, vectors) = data, lanes
     unit = design.x_units.unit
-    solve = partial(from_gram, design, moments, vectors=vectors / unit)
-    return by_shape(solve, l2, design.shape[1]) / unit
+    size = row_units(vectors / unit)
+    solve = partial(from_gram, design, moments, vectors=vectors / unit / size)
+    return by_shape(solve, l2, design.shape[1]) * size / unit
 
 
 _sweep = sweepable(_solve)

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, Moments
-from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.floats import epsilon, row_units
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers import direct, dual, implicit
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
@@ -99,7 +99,8 @@ def _solve(
 ) -> tuple[Array, Array]:
     """For each lane, what `dual.tilted_by_svd` gives, by the quickest route that is accurate."""
     (design, moments), (l2, tilts, targets) = data, lanes
-    n, p = design.shape
+    (n, p), size = design.shape, row_units(jnp.hstack([tilts, targets]))
+    tilts, targets = tilts / size, targets / size
 
     def solve_shape(shape: Array, strengths: Array) -> tuple[Array, Array]:
         def by_gram() -> tuple[Array, Array]:
@@ -120,7 +121,8 @@ def _solve(
         found, doubtful = dual.tilted_by_kernel(design, shape, strengths, targets, tilts)
         return when(doubtful, without_kernel, found)
 
-    return by_shape(solve_shape, l2, p)
+    coef, residual = by_shape(solve_shape, l2, p)
+    return coef * size, residual * size
 
 
 _sweep = sweepable(_solve)

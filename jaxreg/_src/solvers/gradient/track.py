@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.design import column_moments, gram_moments
-from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio
+from jaxreg._src.linalg.floats import epsilon, ratio, row_units
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.solvers import direct, implicit
 from jaxreg._src.solvers.gradient.metric import (
@@ -64,7 +64,7 @@ def _inverse(vector: Array, known: _Known) -> Array:
     gradient = jax.grad(lambda at: _on_support(at, known.objective, known))
     hessian_times = jax.linearize(gradient, known.point)[1]
     vector = jnp.where(known.moving, vector, 0)
-    size = power_of_two(jnp.abs(vector).max())  # so that no energy underflows
+    size = row_units(vector)
     return size * _conjugate_gradients(hessian_times, _preconditioner(known), vector / size)
 
 
