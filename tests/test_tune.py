@@ -177,6 +177,18 @@ def test_the_optimum_has_exact_derivatives_in_the_data_and_in_closures():
     assert_gradient(outcome, (X, Y, W, np.linspace(-1, 1, P)), rtol=1e-5, step=1e-4)
 
 
+def test_both_scales_grow_in_proportion_to_y_in_any_units():
+    @jax.jit
+    @jax.jacrev
+    def growth(stretch, X, y, init):
+        return jnp.log(jnp.array(tune(X, stretch * y, None, init=init).value))
+
+    for x_unit, y_unit in (1, 1), (1e10, 1), (1e14, 1), (1e-14, 1), (1, 1e14), (1, 1e-12):
+        init = np.float32(y_unit), np.float32(y_unit / x_unit)
+        data = np.float32(X * x_unit), np.float32(Y * y_unit)
+        assert_allclose(growth(np.float32(1), *data, init), 1, 2e-3)
+
+
 def test_a_batch_equals_its_problems_one_by_one():
     targets = np.stack([Y, np.where(np.arange(N) == 3, np.nan, Y), 1e4 * Y[::-1] + X[:, 0] * 1e5])
     tuned = jax.vmap(lambda y: tune(y=y))(targets)

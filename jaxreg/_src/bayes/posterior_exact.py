@@ -16,7 +16,7 @@ from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.curvature import spread_of
 from jaxreg._src.linalg.design import gram_moments
-from jaxreg._src.linalg.floats import inverse_root, power_of_two
+from jaxreg._src.linalg.floats import inverse_root, power_of_two, quotient
 from jaxreg._src.linalg.spread import Spread
 from jaxreg._src.solvers import direct, squares, turns
 from jaxreg._src.solvers.solution import Penalty, Solution
@@ -78,7 +78,7 @@ def exact(model: Model, solved: Solved, variance_prior: priors.InverseGamma | No
     peak = log_occam_factor(model, spread, noise) - total * LOG_2PI / 2 - log_scales
     offset = solution.coef - (0 if penalty.loc is None else penalty.loc)
     unit, misfit = _misfit(residual, offset, precision_of(penalty, offset))
-    unit /= noise
+    unit = quotient(unit, noise)
 
     if variance_prior is None:
         df, factor = jnp.full_like(total, jnp.inf), None

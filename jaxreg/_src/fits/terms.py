@@ -10,6 +10,7 @@ from jaxreg._src.densities.model import Model
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.floats import quotient
 from jaxreg._src.solvers.solution import Penalty
 
 GAUSSIAN_PRIORS = (priors.Flat, priors.Normal, priors.MultivariateNormal)
@@ -31,11 +32,11 @@ def penalty_of(prior: Any, noise: Array | float = 1.0) -> Penalty:
     match prior:
         case priors.Normal():
             return Penalty(
-                l2=jnp.square(noise / jnp.asarray(prior.scale)), loc=jnp.asarray(prior.loc)
+                l2=jnp.square(quotient(noise, jnp.asarray(prior.scale))), loc=jnp.asarray(prior.loc)
             )
         case priors.Laplace():
             return Penalty(
-                l1=noise * (noise / jnp.asarray(prior.scale)), loc=jnp.asarray(prior.loc)
+                l1=noise * quotient(noise, jnp.asarray(prior.scale)), loc=jnp.asarray(prior.loc)
             )
         case priors.ElasticNet():
             return Penalty(noise**2 * jnp.asarray(prior.l1), noise**2 * jnp.asarray(prior.l2))

@@ -1,5 +1,6 @@
 """Facts about floating point that the solvers lean on."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -45,6 +46,23 @@ def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
 def inverse_root(value: Array) -> Array:
     """`1/√value`, and zero where the value is zero."""
     return jnp.where(value > 0, 1 / jnp.sqrt(jnp.where(value > 0, value, 1)), 0)
+
+
+@jax.custom_jvp
+def quotient(numerator: Array | float, denominator: Array) -> Array:
+    """`numerator / denominator`, whose first two derivatives hold wherever its square is a float.
+
+    JAX's own second derivative cubes the denominator, and in float32 is silently wrong from 1e10.
+    """
+    return numerator / denominator
+
+
+@quotient.defjvp
+def _quotient_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    value = quotient(*primals)
+    return value, tangents[0] / primals[1] - value * (tangents[1] / primals[1])
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -15,7 +15,7 @@ from jax.scipy.linalg import block_diag
 from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.linalg.roots import Root
+from jaxreg._src.linalg.roots import Root, valued
 from jaxreg._src.pytree import pytree
 
 
@@ -141,7 +141,10 @@ def dense_spread(
 
 def log_positive(values: Array) -> Array:
     """The logarithm, and zero where a value is zero."""
-    return jnp.log(jnp.where(values > 0, values, 1))
+    values = jnp.where(values > 0, values, 1)
+    # The second derivative of a plain log squares the value, which is then a fourth power of X.
+    unit = power_of_two(lax.stop_gradient(values))
+    return valued(jnp.log(values), jnp.log(values * (1 / unit)))
 
 
 def row_norms(matrix: Array) -> Array:

@@ -27,6 +27,7 @@ def track(
     curvature = jnp.diagonal(hessian)
     moving = ~found.bounded & (curvature > 10 * default_tol(slope))
     scale = jnp.where(moving, inverse_root(curvature), 0)
+    scale = jnp.where(found.bounded | jnp.isfinite(curvature), scale, jnp.nan)  # Not a plateau.
     scaled = jnp.where(moving & moving[:, None], symmetric.rescale(hessian, scale), 0)
     inverse = jnp.linalg.pinv(scaled, rtol=epsilon(slope) ** 0.5, hermitian=True)
     return implicit.stationary_point(
