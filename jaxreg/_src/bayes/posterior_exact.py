@@ -14,6 +14,7 @@ from jaxreg._src.densities.special import LOG_2PI
 from jaxreg._src.fits import terms
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.curvature import spread_of
 from jaxreg._src.linalg.design import gram_moments
 from jaxreg._src.linalg.floats import inverse_root, power_of_two, quotient
@@ -61,7 +62,7 @@ def solve_rows(model: Model, data: Data) -> Solved:
     spread = share_spectrum(spread, design, penalty.l2, design.total * model.intercept)
 
     scale = model.likelihood.scale  # type: ignore[attr-defined]
-    weights = jnp.ones_like(data.y) if data.weights is None else data.weights
+    weights = Rows(*data).weights_or_ones
     weights = jnp.where(weights != 0, weights, 0)
     total = weights.sum()
     if scale.ndim == 0:

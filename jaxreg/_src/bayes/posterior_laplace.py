@@ -59,7 +59,7 @@ def laplace(model: Model, data: Data) -> Posterior:
 def _expand_likelihood(likelihood: Any, mode: Params, data: Data) -> tuple[Array, Array]:
     """The log-likelihood, and minus each row's second derivative in its predictor."""
     eta = linear_predictor(mode, data.X)
-    weights = jnp.ones_like(eta) if data.weights is None else data.weights
+    weights = Rows(*data).weights_or_ones
 
     def total(eta: Array) -> Array:
         log_probs = likelihood.log_prob(data.y, jnp.where(weights != 0, eta, 0))

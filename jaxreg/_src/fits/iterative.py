@@ -82,7 +82,7 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
     return Objective(
         X=data.X,
         y=data.y,
-        weights=jnp.ones_like(data.y) if data.weights is None else data.weights,
+        weights=Rows(*data).weights_or_ones,
         unit=design.x_units.unit,
         likelihood=with_closure(model.likelihood, data.y, data.y),
         l1=None if l1 is None else l1 + zero,

@@ -58,6 +58,6 @@ def as_least_squares(model: Model, data: Data) -> tuple[Rows, Penalty]:
     scale = model.likelihood.scale  # type: ignore[attr-defined]
     if scale.ndim == 0:
         return Rows(*data), penalty_of(model.prior, scale)
-    weights = jnp.ones_like(data.y) if data.weights is None else data.weights
+    weights = Rows(*data).weights_or_ones
     weights = weights / jnp.square(jnp.where(weights != 0, scale, 1))
     return Rows(data.X, data.y, weights), penalty_of(model.prior)
