@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxreg._src import host
+
 # A narrowed column that spans fewer float32 spacings keeps under two digits.
 _MIN_SPACINGS = 100
 # A column that spans fewer float64 spacings is a constant with rounding errors.
@@ -50,7 +52,7 @@ def as_data(X: Any, y: Any, weights: Any, *, allow_empty: bool = False) -> Data:
         weights = cast(weights, dtype)
     check_narrowing("X", X, dtype, weights)
     check_narrowing("y", y, dtype, weights)
-    return Data(cast(X, dtype), cast(y, dtype), weights)
+    return Data(_cast_matrix(X, dtype), cast(y, dtype), weights)
 
 
 def as_features(X: Any, p: int) -> Array:
@@ -61,7 +63,7 @@ def as_features(X: Any, p: int) -> Array:
             f"X has {X.shape[1]} columns, but there are {p} coefficients. Pass the "
             "same columns, through the same basis, as for the fit."
         )
-    return cast(X, float_dtype(X))
+    return _cast_matrix(X, float_dtype(X))
 
 
 def as_scalar(name: str, value: Any, dtype: DTypeLike) -> Array:
@@ -112,6 +114,15 @@ def cast(array: Any, dtype: DTypeLike) -> Any:
         return array
     with jax.ensure_compile_time_eval():
         return jax.lax.convert_element_type(array, dtype)
+
+
+def _cast_matrix(X: Any, dtype: DTypeLike) -> Any:
+    if not host.gains_by_aligning(X, dtype):
+        return cast(X, dtype)
+    copy = host.aligned_zeros(X.shape, dtype)
+    with np.errstate(over="ignore"):
+        copy[...] = X
+    return copy
 
 
 def check_narrowing(name: str, array: Any, dtype: DTypeLike, weights: Any = None) -> None:

@@ -4,7 +4,6 @@ Added rows have weight 0, and added columns are zero, so neither changes an answ
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +14,7 @@ from jax import Array
 
 from jaxreg._src.densities import likelihoods, priors
 from jaxreg._src.densities.model import Model
+from jaxreg._src.host import aligned_zeros
 from jaxreg._src.linalg import parts
 from jaxreg._src.linalg.blocks import Rows
 
@@ -24,8 +24,6 @@ _SMALL = (512, 32)
 _MEDIUM = 2**16
 # Sharing one decomposition among this many targets does not repay a compilation.
 _FEW_TARGETS = 4
-# JAX takes a host array without copying it only at this alignment, in bytes.
-_ALIGNMENT = 64
 # A column that varies by less than this share of its mean is constant.
 ROUNDING = 8 * np.finfo(float).eps
 
@@ -176,10 +174,7 @@ def round_up(size: int, bits: int) -> int:
 
 def _pad(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A copy of X, and the aligned array of zeros whose corner it is."""
-    (n, p), shape = X.shape, padded_shape(*X.shape)
-    buffer = np.zeros(math.prod(shape) + _ALIGNMENT)
-    start = -buffer.ctypes.data % _ALIGNMENT // buffer.itemsize
-    padded = buffer[start : start + math.prod(shape)].reshape(shape)
+    (n, p), padded = X.shape, aligned_zeros(padded_shape(*X.shape), float)
     padded[:n, :p] = X
     return padded[:n, :p], padded
 
