@@ -27,6 +27,8 @@ HOLED = np.where(X == 7, np.nan, X)
         np.ma.masked_array(X),
         pd.DataFrame(COLUMNS),
         pd.DataFrame(COLUMNS).convert_dtypes(),
+        pd.DataFrame(COLUMNS).astype({"size": "Sparse[int]"}),
+        pd.DataFrame(COLUMNS).astype({"size": "category"}),
         pl.DataFrame(COLUMNS),
     ],
 )
@@ -42,6 +44,8 @@ def test_any_container_gives_the_same_float_array(held, dtype):
     [
         np.ma.masked_equal(X.astype(int), 7),
         pd.DataFrame(HOLED).convert_dtypes(),
+        pd.DataFrame(HOLED).astype({0: bool, 1: "Int64"}),
+        pd.DataFrame(HOLED).astype({0: bool}),
         pl.DataFrame(HOLED).fill_nan(None),
         np.where(X == 7, None, X).tolist(),
     ],
@@ -118,6 +122,16 @@ def test_narrowing_that_wipes_out_a_column_is_refused(column):
 )
 def test_harmless_narrowing_is_silent(column):
     assert_array_equal(as_data(X, column, None).y, column.astype(np.float32))
+
+
+@pytest.mark.usefixtures("float32_mode")
+@pytest.mark.parametrize("row", [0, 1234, 4999])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_narrowing_sees_every_row_of_a_long_column(row, order):
+    X = np.array(np.tile([1.0, 1e9, 2.0], (5000, 1)), order=order)
+    X[row, 1], X[7, 1] = 1e9 + 1, np.nan
+    with pytest.raises(ValueError, match=r"column 1 of X.* to 1000000001\."):
+        as_data(X, np.ones(5000), None)
 
 
 @pytest.mark.usefixtures("float32_mode")

@@ -20,6 +20,7 @@ from jaxreg._src import host
 _MIN_SPACINGS = 100
 # A column that spans fewer float64 spacings is a constant with rounding errors.
 _ROUNDING_SPACINGS = 8
+_LONG_ROW = 2048
 
 
 class Data(NamedTuple):
@@ -134,8 +135,7 @@ def check_narrowing(name: str, array: Any, dtype: DTypeLike, weights: Any = None
     columns = array.reshape(len(array), -1).astype(np.float64, copy=False)
     if weights is not None and is_concrete(weights) and not np.all(weights):
         columns = columns[np.asarray(weights) != 0]
-    low = np.fmin.reduce(columns, axis=0, initial=np.inf)
-    high = np.fmax.reduce(columns, axis=0, initial=-np.inf)
+    low, high = _down_columns(np.fmin, columns, np.inf), _down_columns(np.fmax, columns, -np.inf)
     for index in np.flatnonzero(_beyond_float32(low, high)):
         column = columns[:, index]
         if np.array_equal(cast(column, np.float32), column, equal_nan=True):
@@ -147,6 +147,15 @@ def check_narrowing(name: str, array: Any, dtype: DTypeLike, weights: Any = None
             'first, or compute in float64: call jax.config.update("jax_enable_x64", '
             "True) at start-up, and pass float64 arrays."
         )
+
+
+def _down_columns(op: np.ufunc, matrix: np.ndarray, empty: float) -> Any:
+    """Reduce each column. NumPy pays for every row, so short rows are first laid end to end."""
+    (n, p), fold = matrix.shape, _LONG_ROW // matrix.shape[1]
+    if matrix.flags.c_contiguous and 1 < fold < n:
+        whole, rest = np.split(matrix, [n - n % fold])
+        matrix = np.vstack([op.reduce(whole.reshape(-1, fold * p)).reshape(fold, p), rest])
+    return op.reduce(matrix, initial=empty)
 
 
 def _beyond_float32(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -169,6 +178,8 @@ def _as_host_array(name: str, value: Any) -> Any:
         raise ValueError(
             f"{name} is a sparse matrix, but jaxreg works on dense arrays. Pass {name}.todense()."
         )
+    if _is_mixed_frame(value):
+        return value.to_numpy(np.float64, na_value=np.nan)
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -180,6 +191,17 @@ def _as_host_array(name: str, value: Any) -> Any:
     if np.ma.is_masked(value):
         array = np.where(value.mask, np.nan, array)
     return _unbox(name, array) if array.dtype == object else array
+
+
+def _is_mixed_frame(value: Any) -> bool:
+    """Whether this is a pandas frame of numbers that NumPy would box one by one.
+
+    A single boolean or nullable column does that, and takes forty times as long.
+    """
+    if not hasattr(type(value), "iloc") or value.ndim != 2:
+        return False
+    is_numeric = all(dtype.kind in "biuf" for dtype in value.dtypes)
+    return is_numeric and np.asarray(value.iloc[:1]).dtype == object
 
 
 def _unbox(name: str, array: np.ndarray) -> np.ndarray:
