@@ -13,7 +13,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg._src import checks
-from jaxreg._src.inputs import as_array, cast, check_narrowing, float_dtype
+from jaxreg._src.inputs import as_array, cast, float_dtype
+from jaxreg._src.narrowing import check_narrowing
 
 MAX_COLUMNS = 10**7
 """The most columns in a basis."""
