@@ -15,10 +15,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._src.inputs import Data, is_concrete
+from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.placement import verb
 from jaxreg._src.status import Status
+from jaxreg._src.tracing import is_concrete
 
 Tree = TypeVar("Tree")
 

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxreg._src.tracing import is_compiling
+
 _ALIGNMENT = 64
 # From here glibc maps fresh pages for every allocation. NumPy asks for huge ones and XLA does not,
 # so XLA's copy takes three times as long.
@@ -28,6 +30,7 @@ def gains_by_aligning(array: Any, dtype: DTypeLike) -> bool:
     if array.dtype == dtype and array.ctypes.data % _ALIGNMENT == 0:
         return False
     # Within a `jit` the array is a constant, and each copy would be one more of them.
-    is_eager = not isinstance(jax.device_put(0), jax.core.Tracer)
+    if is_compiling():
+        return False
     # XLA is the faster at reordering columns into rows.
-    return bool(array.flags.c_contiguous and is_eager and jax.default_backend() == "cpu")
+    return bool(array.flags.c_contiguous and jax.default_backend() == "cpu")

@@ -26,11 +26,6 @@ class Data(NamedTuple):
     weights: Array | None
 
 
-def is_concrete(value: Any) -> bool:
-    """Whether `value` can be read now, and is not a placeholder in a transformation."""
-    return not isinstance(value, jax.core.Tracer)
-
-
 def as_data(X: Any, y: Any, weights: Any, *, allow_empty: bool = False) -> Data:
     """Convert a data set to one float dtype, and check its shapes."""
     typed_y = not isinstance(y, list | tuple)

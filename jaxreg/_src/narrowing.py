@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxreg._src.tracing import is_concrete
+
 # A narrowed column that spans fewer float32 spacings keeps under two digits.
 _MIN_SPACINGS = 100
 # A column that spans fewer float64 spacings is a constant with rounding errors.
@@ -20,7 +22,7 @@ def check_narrowing(name: str, array: Any, dtype: DTypeLike, weights: Any = None
     if np.can_cast(array.dtype, np.float32):
         return
     columns = array.reshape(len(array), -1).astype(np.float64, copy=False)
-    if weights is not None and not isinstance(weights, jax.core.Tracer) and not np.all(weights):
+    if weights is not None and is_concrete(weights) and not np.all(weights):
         columns = columns[np.asarray(weights) != 0]
     low, high = _down_columns(np.fmin, columns, np.inf), _down_columns(np.fmax, columns, -np.inf)
     for index in np.flatnonzero(_beyond_float32(low, high)):

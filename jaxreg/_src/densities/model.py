@@ -22,10 +22,10 @@ from jaxreg._src.inputs import (
     as_features,
     as_floats,
     cast,
-    is_concrete,
 )
 from jaxreg._src.precision import compiled
 from jaxreg._src.pytree import pytree, static
+from jaxreg._src.tracing import is_concrete
 
 _FLAT = Flat()
 

@@ -12,12 +12,13 @@ from jaxreg._src import checks
 from jaxreg._src.densities.density_checks import LIKELIHOODS, as_likelihood
 from jaxreg._src.densities.likelihoods import Likelihood
 from jaxreg._src.densities.model import Params, linear_predictor
-from jaxreg._src.inputs import as_features, is_concrete
+from jaxreg._src.inputs import as_features
 from jaxreg._src.prediction import predictive
 from jaxreg._src.prediction.predictive import Predictive
 from jaxreg._src.pytree import pytree
 from jaxreg._src.solvers.solution import Solution
 from jaxreg._src.status import Status
+from jaxreg._src.tracing import is_concrete
 
 
 @pytree("jaxreg")

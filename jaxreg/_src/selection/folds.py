@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from jaxreg._src.checks import Requirement
-from jaxreg._src.inputs import as_array, is_concrete
+from jaxreg._src.inputs import as_array
 from jaxreg._src.placement import verb
 from jaxreg._src.pytree import pytree, static
+from jaxreg._src.tracing import is_concrete
 
 _FORMS = (
     'Pass a count, "loo", a boolean (k, n) mask of held-out rows, or a pair (train, test) of such '

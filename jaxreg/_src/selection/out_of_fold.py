@@ -57,8 +57,7 @@ def _predict_fold(solve: FoldSolver, data: Data, folds: Folds, fold: Array) -> t
 
 
 def _training_weights(rows: Rows | Data, folds: Folds, fold: Array) -> Array:
-    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
-    return jnp.where(folds.training(fold), weights, 0)
+    return jnp.where(folds.training(fold), Rows(*rows).weights_or_ones, 0)
 
 
 def _from_rows(

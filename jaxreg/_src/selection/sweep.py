@@ -18,7 +18,8 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg._src.checks import check_size
-from jaxreg._src.inputs import as_array, is_concrete
+from jaxreg._src.inputs import as_array
+from jaxreg._src.tracing import is_compiling
 
 Result = TypeVar("Result")
 
@@ -138,7 +139,7 @@ def _run_round(
 
 def _loop(run: Callable[[Any], Any], rounds: int, progress: bool) -> Any:
     """Stack the results of all rounds."""
-    compiling = not is_concrete(jnp.add(0, 0))
+    compiling = is_compiling()
     if compiling and progress:
         raise ValueError(
             "progress=True cannot show a bar from inside jax.jit. Apply jax.jit to the "
