@@ -7,6 +7,7 @@ from posterior_support import gaussian
 from support import slow
 
 import jaxreg
+from jaxreg import likelihoods, priors
 
 
 def swept(shortcut):
@@ -36,3 +37,31 @@ def test_a_batch_of_small_problems_is_not_copied(name):
     X, y = (jax.ShapeDtypeStruct((10**5, *shape), jnp.float32) for shape in [(200, 10), (200,)])
     plan = jax.jit(jax.vmap(WORK[name])).lower(X, y).compile().memory_analysis()
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
+
+
+def logistic(X, y, scale):
+    return jaxreg.fit(jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=scale)), X, y)
+
+
+def copies_of_x(fit, grid):
+    """What a sweep holds beside its results, on 10,000 × 500 data."""
+    for _ in grid:
+        fit = jax.vmap(fit, (None, None, 0))
+    X, y, grid = (jax.ShapeDtypeStruct(shape, float) for shape in [(10**4, 500), (10**4,), grid])
+    plan = jax.jit(fit).lower(X, y, grid).compile().memory_analysis()
+    return plan.temp_size_in_bytes / (X.size * X.dtype.itemsize)
+
+
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only the CPU takes pieces.")
+
+
+@on_cpu
+@pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
+def test_a_long_sweep_holds_less_than_one_more_x(fit):
+    assert copies_of_x(fit, (10**4,)) < 1
+
+
+@on_cpu
+@pytest.mark.parametrize("grid", [(25, 40), slow((1_000,))])
+def test_a_long_optax_sweep_holds_a_centred_x_and_one_batch(grid):
+    assert copies_of_x(logistic, grid) < 3.5

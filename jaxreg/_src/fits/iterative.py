@@ -21,7 +21,7 @@ from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.objective import Objective
-from jaxreg._src.solvers.gradient.solve import Outcome, minimise
+from jaxreg._src.solvers.gradient.solve import Outcome, lanes_at_once, minimise
 from jaxreg._src.solvers.gradient.track import track
 from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.solvers.turns import in_cache
@@ -62,7 +62,7 @@ def solve(
     start = checks.poison(start, valid)
     is_rugged = type(model.likelihood) is likelihoods.StudentT and init is None
     search = partial(_anneal if is_rugged else minimise, fixed, start, solver or _LBFGS, limits)
-    outcome = in_cache(search, fixed.X)
+    outcome = in_cache(search, fixed.X, lanes_at_once(fixed, design))
 
     point = track(objective, outcome.point)
     coef = objective.coef(point)

@@ -37,7 +37,20 @@ class Pencil(NamedTuple):
     inflation: Callable[[], Array]  # (k,): the largest variance inflation factors
 
 
-def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
+class Diagonalised(NamedTuple):
+    """A basis in which `A + middle·P` is the identity, and `middle·P` is `diag(shares)`."""
+
+    basis: Array
+    shares: Array
+    middle: Array
+
+    def at(self, strengths: Array) -> Spectrum:
+        """The inverses for these strengths."""
+        filters = 1 / (1 + (strengths[:, None] / self.middle - 1) * self.shares)
+        return Spectrum(self.basis, filters, 1 - self.shares)
+
+
+def diagonalise(A: Array, P: Array, strengths: Array) -> Diagonalised:
     """Diagonalise `A` and `P` together.
 
     Whitening by the middle strength first keeps this accurate on columns of very different
@@ -49,9 +62,7 @@ def diagonalise(A: Array, P: Array, strengths: Array) -> Spectrum:
     scaled, scale = symmetric.equilibrate(A + middle * symmetric.dense(P))
     whitener = scale[:, None] * symmetric.inverse_factor(scaled)
     shares, rotation = lapack.eigh(symmetric.times(whitener.T, middle * P) @ whitener)
-    shares = jnp.clip(shares, 0, 1)
-    filters = 1 / (1 + (strengths[:, None] / middle - 1) * shares)
-    return Spectrum(whitener @ rotation, filters, 1 - shares)
+    return Diagonalised(whitener @ rotation, jnp.clip(shares, 0, 1), middle)
 
 
 def trusted_amplification(like: Array, lanes: int) -> float:
@@ -64,11 +75,16 @@ def trusted_amplification(like: Array, lanes: int) -> float:
     return 1e7 if lanes > 1 else 1e4
 
 
-def solve_pencil(A: Array, P: Array, strengths: Array, rhs: Array) -> tuple[Array, Pencil]:
-    """The solutions `(k, p)` for `rhs`, which is `(k, p)` or `(1, p)`, and the systems."""
+def solve_pencil(
+    A: Array, P: Array, strengths: Array, rhs: Array, known: Diagonalised | None = None
+) -> tuple[Array, Pencil]:
+    """The solutions `(k, p)` for `rhs`, which is `(k, p)` or `(1, p)`, and the systems.
+
+    The decomposition is `known` if these strengths are a piece of a longer sweep.
+    """
     strength = strengths[:, None]
     if len(strengths) > 1:
-        spectrum = diagonalise(A, P, strengths)
+        spectrum = (known or diagonalise(A, P, strengths)).at(strengths)
         solve = spectrum.solve
     else:
         scaled, scale = symmetric.equilibrate(A + strengths[0] * symmetric.dense(P))

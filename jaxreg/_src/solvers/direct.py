@@ -12,21 +12,31 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.blocks import rows_per_block
 from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, row_units, worst
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.linalg.penalised import standard_precision
-from jaxreg._src.linalg.pencil import Pencil, solve_pencil, trusted_amplification
+from jaxreg._src.linalg.pencil import (
+    Diagonalised,
+    Pencil,
+    diagonalise,
+    solve_pencil,
+    trusted_amplification,
+)
 from jaxreg._src.linalg.polish import Lanes, polish
 from jaxreg._src.linalg.refine import refine
 from jaxreg._src.solvers import dual
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
+from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Solution
 from jaxreg._src.status import Status
 
 # Least squares is refined as soon as two digits are at risk.
 _LEAST_SQUARES_LOSS = 100
+# Each piece of a sweep may pass over the rows again.
+_LEAST_PIECE = 128
 
 
 class _Answer(NamedTuple):
@@ -96,10 +106,27 @@ def _loss_of_digits(pencil: Pencil, gram: Array) -> tuple[Array, Array]:
 def _solve_tall(
     design: Design, moments: Moments, precision: Array, strengths: Array, unpenalised: bool
 ) -> tuple[_Answer, Array]:
+    (n, p), gram = design.shape, moments.gram
+    assert gram is not None
+    known = diagonalise(gram, precision, strengths) if len(strengths) > 1 else None
+    limit = lanes_that_fit(design.rows.X, 10 * p + min(n, rows_per_block(n, p)))
+    solve = partial(_solve_lanes, precision=precision, known=known, unpenalised=unpenalised)
+    return lanes_in_pieces(solve, (design, moments), strengths, max(limit, _LEAST_PIECE))
+
+
+def _solve_lanes(
+    data: tuple[Design, Moments],
+    strengths: Array,
+    *,
+    precision: Array,
+    known: Diagonalised | None,
+    unpenalised: bool,
+) -> tuple[_Answer, Array]:
+    design, moments = data
     gram, norms, cross, target = moments
     assert gram is not None
     live = jnp.isfinite(strengths) & moments.finite
-    coef, pencil = solve_pencil(gram, precision, strengths, cross[None])
+    coef, pencil = solve_pencil(gram, precision, strengths, cross[None], known)
     amplification, rough = _loss_of_digits(pencil, gram)
     correlation = cross - coef @ gram
     rss = target - jnp.sum(coef * (cross + correlation), axis=1)

@@ -1,24 +1,25 @@
-"""What `vmap` over data sets means for a solver: a loop over batches that stay in the cache."""
+"""Rules that make a `vmap` a loop, over batches that stay in the cache or bound the memory."""
 
-import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.extend import core
 
+from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.batching import axes_of
+from jaxreg._src.solvers.pieces import in_pieces, may_loop, taken
 
 T = TypeVar("T")
 Flat = Callable[..., list[Array]]
 
 _BATCH_ELEMENTS = 2**18
+# Lanes may each have a copy of an X this small.
+SMALL_DATA = 2**13
 
 
 def problems_per_batch(X: Array) -> int:
@@ -26,33 +27,44 @@ def problems_per_batch(X: Array) -> int:
     return max(_BATCH_ELEMENTS // max(X.size, 1), 1)
 
 
-def in_cache(compute: Callable[[], T], X: Array) -> T:
-    """`compute()`, which a `vmap` over `X` takes in batches, and any other `vmap` as it is.
+def in_cache(compute: Callable[[], T], X: Array, lanes: int | None = None) -> T:
+    """`compute()`, which a `vmap` over `X` takes in batches.
 
-    It may close over any array, and its result has no derivatives.
+    Any other `vmap` takes `lanes` at a time, or all at once. `compute` may close over any array,
+    and its result has no derivatives.
     """
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
 
     def run(X: Array, arrays: list[Array]) -> Any:
         return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, arrays))()
 
-    leaves = _over_data(run, problems_per_batch(X))(*lax.stop_gradient((X, list(traced.consts))))
+    mapped = _within(run, problems_per_batch(X), lanes)
+    leaves = mapped(*lax.stop_gradient((X, list(traced.consts))))
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)  # type: ignore[no-any-return]
 
 
-def _over_data(fn: Flat, limit: int) -> Flat:
+def _within(fn: Flat, problems: int, lanes: int | None) -> Flat:
+    """`fn(X, arrays)`, which nested `vmap`s give at most so many data sets and lanes at once."""
     mapped = custom_vmap(fn)
 
     @mapped.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[list[Array], list[bool]]:
-        axes = tuple(axes_of(batched, 0))
-        if size == 0 or (batched[0] and size > limit):
-            results = _in_batches(jax.vmap(fn, axes), args, batched, size, limit)
-            return results, [True] * len(results)
-        varies: list[bool] = []
-        # The data may yet meet an outer `vmap`.
-        room = max(limit // size, 1) if batched[0] else limit
-        return _over_data(partial(_vmap_sharing, fn, axes, varies), room)(*args), varies
+        axes, varies = tuple(axes_of(batched, 0)), list[bool]()
+        limit = min(problems if batched[0] else size, lanes or size)
+
+        def together(*args: Any) -> list[Array]:
+            if 0 < size <= limit:
+                return _vmap_sharing(fn, axes, varies, *args)
+            results = in_pieces(jax.vmap(fn, axes), args, batched, size, limit)
+            varies[:] = [True] * len(results)
+            return results
+
+        def left(room: int) -> int:
+            """For an outer `vmap`."""
+            return max(room // max(min(size, limit), 1), 1)
+
+        outer = _within(together, left(problems) if batched[0] else problems, lanes and left(lanes))
+        return outer(*args), varies
 
     return mapped  # type: ignore[no-any-return,unused-ignore]
 
@@ -92,41 +104,43 @@ def in_turn(
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
         if batch_size is None:
             result = lax.map(
-                lambda i: looped(*_taken(lambda leaf: leaf[i], args, batched)), jnp.arange(size)
+                lambda i: looped(*taken(lambda leaf: leaf[i], args, batched)), jnp.arange(size)
             )
         else:
             together = jax.vmap(among_many or fn, tuple(axes_of(batched, 0)))
-            result = _in_batches(together, args, batched, size, batch_size)
+            result = in_pieces(together, args, batched, size, batch_size)
         return result, jax.tree.map(lambda _: True, result)
 
     return looped  # type: ignore[no-any-return,unused-ignore]
 
 
-def _taken(take: Callable[[Array], Array], args: tuple[Any, ...], batched: list[Any]) -> Any:
-    return jax.tree.map(lambda leaf, flag: take(leaf) if flag else leaf, list(args), batched)
+def apart(fn: Callable[..., T], X: Array, *args: Any) -> T:
+    """`fn(*args)`, in which the lanes of a `vmap` that shares X take turns.
 
+    It is for work that lanes cannot share, such as a weighted Gram matrix. A lane whose arguments
+    equal those of the one before takes its result.
+    """
+    if X.size <= SMALL_DATA:
+        return fn(*args)
+    looped = custom_vmap(lambda _, *args: fn(*args))
 
-def _in_batches(
-    together: Callable[..., T], args: tuple[Any, ...], batched: list[Any], size: int, limit: int
-) -> T:
-    """`together(*args)`, on at most `limit` of the `size` problems at a time."""
-    # A loop would gather the shards of a batch, or leave most of an accelerator idle.
-    sharded = any(jax.typeof(leaf).sharding.mesh.size > 1 for leaf in jax.tree.leaves(args))
-    if size <= limit or sharded or jax.default_backend() != "cpu":
-        return together(*args)
-    count = math.ceil(size / limit)
-    length = math.ceil(size / count)
-    # The last batch overlaps its neighbour. `lax.map` would copy the data and compile twice.
-    starts = np.minimum(np.arange(count) * length, size - length)
+    @looped.def_vmap
+    @highest_precision
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
+        own = [a for a, b in zip(*map(jax.tree.leaves, (args, batched)), strict=True) if b]
+        solve = jax.jit(lambda i: looped(*taken(lambda a: a[i], args, batched)), inline=True)
 
-    def solve_from(start: Array) -> T:
-        return together(
-            *_taken(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length), args, batched)
-        )
+        def take_turn(last: T, i: Array) -> tuple[T, T]:
+            differs = jnp.array([i == 0, *(jnp.any(a[i] != a[i - 1]) for a in own)]).any()
+            result = lax.cond(lane_max(differs), lambda: solve(i), lambda: last)
+            return result, result
 
-    def join(batches: Array) -> Array:
-        flat = batches.reshape(count * length, *batches.shape[2:])
-        whole = (count - 1) * length
-        return jnp.concatenate([flat[:whole], flat[whole + count * length - size :]])
+        if batched[0] or size <= 1 or not may_loop(args):
+            result = jax.vmap(fn, tuple(axes_of(batched[1:], 0)), axis_size=size)(*args[1:])
+        else:
+            lanes = jnp.arange(size)
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, lanes[0]))
+            result = lax.scan(take_turn, blank, lanes)[1]
+        return result, jax.tree.map(lambda _: True, result)
 
-    return jax.tree.map(join, lax.map(solve_from, starts))
+    return looped(X, *args)  # type: ignore[no-any-return]

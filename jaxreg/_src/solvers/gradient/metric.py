@@ -20,6 +20,7 @@ from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.solvers import direct, dual
 from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.turns import apart
 
 
 class Metric(NamedTuple):
@@ -87,10 +88,10 @@ def whitening(objective: Objective, point: Array, design: Design) -> tuple[Metri
 def _root_from_gram(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
-    gram, norms, *_ = gram_moments(design)
+    gram, norms, *_ = apart(gram_moments, objective.X, design)
     assert gram is not None
     precision = standard_precision(design, _prior_hessian(objective, point))
-    root, null, nullity, inflation = factorise(design, gram, precision)
+    root, null, nullity, inflation = apart(factorise, objective.X, design, gram, precision)
     lengths, redundant = jnp.sqrt(norms) * objective.unit, null @ (objective.coef(point) @ null)
     return root / objective.unit[:, None], Conditioning(lengths, inflation, nullity, redundant)
 
@@ -110,7 +111,7 @@ def _diagonal_root(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
     """Scaled so that the curvature is at most one in every direction."""
-    unit, norms = objective.unit, design.sum(lambda X, _: column_squares(X))
+    unit, norms = objective.unit, apart(_squared_lengths, objective.X, design)
     prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
     curvature = design.rows.weights
@@ -124,6 +125,10 @@ def _diagonal_root(
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))
     return root / unit / jnp.sqrt(largest_eigenvalue(curvature_times, root)), conditioning
+
+
+def _squared_lengths(design: Design) -> Array:
+    return design.sum(lambda X, _: column_squares(X))
 
 
 def _resting_floor(objective: Objective, point: Array, design: Design) -> Array | float:

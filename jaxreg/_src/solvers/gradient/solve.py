@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
@@ -13,7 +14,9 @@ from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.surrogate import make_surrogate
 from jaxreg._src.solvers.gradient.survey import Slope, Survey, bound_by_prior, measure, survey
+from jaxreg._src.solvers.pieces import lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
+from jaxreg._src.solvers.turns import SMALL_DATA
 from jaxreg._src.status import Status
 
 _MAX_STEPS = 50_000
@@ -25,6 +28,8 @@ _STEPS_PER_NEWTON_ROUND = 25
 _MAX_CHASES = 5
 # Up to here, a Gram matrix costs no more than a few steps.
 _FEW_COLUMNS = 64
+# What a sweep may hold, however small X is. Each batch forms its own Gram matrix.
+_SWEEP_ELEMENTS = 2**23
 
 
 class Outcome(NamedTuple):
@@ -94,6 +99,14 @@ def minimise(
     state = _State(progress, one, zero, zero + len(start), jnp.array(True))
     end = lax.while_loop(lambda state: state.going, run_round, state)
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
+
+
+def lanes_at_once(objective: Objective, design: Design) -> int:
+    """How many fits of a sweep to run together, sharing each pass over X."""
+    n, p = design.shape
+    roots = 0 if is_diagonal(objective, design) else 4 * p * min(n, p)
+    each = 8 * n + 32 * p + roots + 4 * min(n * p, SMALL_DATA)
+    return lanes_that_fit(objective.X, each, _SWEEP_ELEMENTS)
 
 
 def _gains_by_bound(

@@ -92,7 +92,7 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
 
 def _decompose(gram: Array, precision: Array, strengths: Array) -> Spectrum:
     if len(strengths) > 1:
-        return diagonalise(gram, precision, strengths)
+        return diagonalise(gram, precision, strengths).at(strengths)
     scaled, scale = symmetric.equilibrate(gram + strengths[0] * symmetric.dense(precision))
     return Spectrum(scale[:, None] * symmetric.inverse_factor(scaled), jnp.ones_like(scale)[None])
 

@@ -23,6 +23,7 @@ from jaxreg._src.linalg.design import (
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import redo, when
 from jaxreg._src.solvers.batching import by_shape, sweepable
+from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.solvers.sparse import (
     active_set,
@@ -85,6 +86,15 @@ def _solve_problem(design: Design, known: Moments | None, limits: Limits, lanes:
     tol = (1e-8 if epsilon(lanes.l1) < 1e-10 else 1e-4) if limits.tol is None else limits.tol
     max_steps = 2000 + 20 * min(n, p) if limits.max_steps is None else limits.max_steps
     problem = Problem(design, moments, jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
+    if moments.gram is None:
+        return _solve_lanes(problem, lanes)
+    # Each piece walks the path from its top, which costs about as much as p lanes do.
+    limit = max(lanes_that_fit(design.rows.X, 10 * p), p)
+    return lanes_in_pieces(_solve_lanes, problem, lanes, limit)
+
+
+def _solve_lanes(problem: Problem, lanes: Lanes) -> Solution:
+    design, moments = problem.design, problem.moments
     l1 = _per_feature(lanes.l1) / design.y_units.unit / design.x_units.unit
     l2 = _standard_l2(design, lanes.l2, l1)
     live = jnp.all((l1 >= 0) & (l2 >= 0) & jnp.isfinite(l2), axis=1) & moments.finite
