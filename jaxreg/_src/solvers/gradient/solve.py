@@ -22,6 +22,7 @@ from jaxreg._src.status import Status
 _MAX_STEPS = 50_000
 _MAX_SHORT_ROUNDS = 60
 _STEPS_PER_ROUND = 2000
+_FIRST_SPARSE_ROUND = 50
 # With the whole curvature and a line search, a slow round means that the metric has gone stale.
 _STEPS_PER_NEWTON_ROUND = 25
 # A point that is still drifting after this many finished rounds is chasing an optimum at infinity.
@@ -86,7 +87,8 @@ def minimise(
         going = (status == Status.MAX_STEPS) & (progress.steps < max_steps)
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
-        budget = going * jnp.minimum(max_steps - progress.steps, _round_length(here, solver))
+        length = _round_length(objective, here, solver, progress.steps - steps)
+        budget = going * jnp.minimum(max_steps - progress.steps, length)
         goal = _goal(here, tol, bound)
         progress = when(
             going, lambda: _advance(objective, here, progress, solver, goal, budget), progress
@@ -127,10 +129,18 @@ def _goal(here: Survey, tol: Array, bound: Array | None) -> Array:
     return jnp.where(provable > jnp.maximum(16 * here.rounding, enough / 1e4), provable, enough)
 
 
-def _round_length(here: Survey, solver: optax.GradientTransformation) -> int:
-    is_newton = here.metric.root.ndim == 2 and has_line_search(solver, here.newton)
-    # A fresh metric costs as much as one step for every 16 columns or so.
-    return _STEPS_PER_NEWTON_ROUND + len(here.point) // 16 if is_newton else _STEPS_PER_ROUND
+def _round_length(
+    objective: Objective, here: Survey, solver: optax.GradientTransformation, taken: Array
+) -> Array | int:
+    if not has_line_search(solver, here.newton):
+        return _STEPS_PER_ROUND
+    if here.metric.root.ndim == 2:
+        # A fresh metric costs as much as one step for every 16 columns or so.
+        return _STEPS_PER_NEWTON_ROUND + len(here.point) // 16
+    if objective.l1 is None:
+        return _STEPS_PER_ROUND
+    # The curvature changes most at first. Later a restart would only lose speed, so rounds double.
+    return jnp.minimum(_FIRST_SPARSE_ROUND + taken, _STEPS_PER_ROUND)
 
 
 def _status(here: Survey, state: _State, tol: Array) -> Array:
