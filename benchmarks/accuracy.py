@@ -59,8 +59,21 @@ def least_squares_step(problem):
 
 
 def logistic_step(problem):
-    """The same for logistic regression."""
+    """The same for logistic regression, and the largest along a path."""
     return _newton_step(problem, mean=special.expit, variance=lambda mean: mean * (1 - mean))
+
+
+def logistic_conditions(problem):
+    """The largest breach of the optimality conditions of one sparse fit, over its penalty."""
+
+    def judge(answer):
+        coef, intercept = map(np.ravel, answer)
+        scores = (problem.y - special.expit(problem.X @ coef + intercept)) / problem.l1[0]
+        pull = scores @ problem.X
+        breach = np.where(coef == 0, np.abs(pull) - 1, np.abs(pull - np.sign(coef)))
+        return np.append(breach, abs(scores.sum())).max()
+
+    return judge
 
 
 def least_loo_loss(problem):
@@ -105,15 +118,18 @@ def of_each(judge):
 
 def _newton_step(problem, mean, variance):
     design = np.column_stack([problem.X, np.ones(len(problem.y))])
-    penalty = np.append(np.full(problem.X.shape[1], problem.l2[0]), 0)
 
-    def judge(answer):
-        params = np.append(*answer)
+    def step_length(params, l2):
+        penalty = np.append(np.full(problem.X.shape[1], l2), 0)
         fitted = mean(design @ params)
         rooted = design * np.sqrt(variance(fitted))[:, None]
         gradient = (fitted - problem.y) @ design + penalty * params
         step = np.linalg.solve(rooted.T @ rooted + np.diag(penalty), gradient)
         return np.sqrt(_squares(step) / _squares(params))
+
+    def judge(answer):
+        path = np.column_stack([np.atleast_2d(answer[0]), np.ravel(answer[1])])
+        return np.max([step_length(*lane) for lane in zip(path, problem.l2, strict=True)])
 
     return judge
 

@@ -64,6 +64,7 @@ _mostly_ridge = functools.partial(l1_path, l2_per_l1=9.0)
 # Central differences need a penalty whose effect is well above the solver's tolerance.
 _shrunk_classes = functools.partial(classes, l2=100.0)
 _fine_l1, _fine_l2 = (functools.partial(path, num=10_000) for path in (l1_path, l2_path))
+_fine_classes = functools.partial(problems.classes_l2_path, num=200)
 
 _PATH = "LASSO path", tasks.LASSO_PATH, l1_path
 _EQUAL_PATH = "LASSO path, equicorrelated", tasks.LASSO_PATH, l1_path
@@ -73,6 +74,8 @@ _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
 _OLS = "Least squares", tasks.OLS, unpenalised
 _LOGISTIC = "Logistic regression", tasks.LOGISTIC, classes
+_LOGISTIC_SWEEP = "Logistic sweep", tasks.LOGISTIC_SWEEP, problems.classes_l2_path
+_SPARSE_LOGISTIC = "Sparse logistic regression", tasks.SPARSE_LOGISTIC, problems.classes_l1
 _MANY_LASSO = "Many LASSO fits", tasks.MANY_LASSO, one_l1
 _MANY_EVIDENCE = "Many evidence maximisations", tasks.MANY_EVIDENCE, unpenalised
 _headline = functools.partial(Case, "headline", every_way=True)
@@ -123,6 +126,8 @@ CASES = {
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
+    "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
+    "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
     "many-ridge": _other("Many ridge fits", tasks.MANY_RIDGE, one_l2, _many),
     "many-logistic": _other("Many logistic regressions", tasks.MANY_LOGISTIC, classes, _many),
     "estimator": _other("LassoCV from NumPy, 10 folds", tasks.LASSO_ESTIMATOR, l1_path, _tall),
@@ -136,6 +141,7 @@ CASES = {
     "growth-ridge-rows": _growth(*_RIDGE, _made(100_000, 500), base="ridge-tall"),
     "growth-lasso-grid": _growth(*_PATH[:2], _fine_l1, _tall, base="lasso-tall"),
     "growth-ridge-grid": _growth(*_RIDGE[:2], _fine_l2, _tall, base="ridge-tall"),
+    "growth-logistic": _growth(*_LOGISTIC_SWEEP[:2], _fine_classes, _tall, base="logistic-sweep"),
     "gradient-ridge": _gradient("Ridge", tasks.RIDGE, one_l2, _tall),
     "gradient-lasso": _gradient("LASSO", tasks.LASSO, one_l1, _tall),
     "gradient-logistic": _gradient(*_LOGISTIC[:2], _shrunk_classes, _labelled),

@@ -38,6 +38,15 @@ def logistic(X, y, l1, l2):
     return _answer(jaxreg.fit(model, X, y))
 
 
+def logistic_sweep(X, y, l1, l2):
+    return jax.vmap(logistic, (None, None, 0, 0))(X, y, l1[:, None], l2[:, None])
+
+
+def sparse_logistic(X, y, l1, l2):
+    model = jaxreg.Model(likelihoods.Bernoulli(), priors.Laplace(scale=1 / l1[0]))
+    return _answer(jaxreg.fit(model, X, y))
+
+
 def lasso_folds(X, y, l1, l2):
     scores = jax.vmap(lambda l1: _validate(priors.Laplace(scale=1 / l1), X, y, FOLDS))(l1)
     return scores.mean, scores.status

@@ -143,6 +143,7 @@ def _compiled(fn, arrays):
     with _resident_bytes() as resident:
         jax.block_until_ready(program(*arrays))
     memory = {"bytes": _planned_bytes(program), "resident_growth": max(resident) - resident[0]}
+    memory["result_bytes"] = program.memory_analysis().output_size_in_bytes
     return program, arrays, memory
 
 

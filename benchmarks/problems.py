@@ -98,6 +98,16 @@ def classes(X, y, *, l2=1.0):
     return one_l2(X, (y > y.mean()).astype(float), l2=l2)
 
 
+def classes_l2_path(X, y, *, num=20):
+    """Penalties from n down to 1e-4 of it."""
+    l2 = len(y) * np.geomspace(1, 1e-4, num)
+    return Problem(X, classes(X, y).y, 0 * l2, l2)
+
+
+def classes_l1(X, y):
+    return one_l1(X, classes(X, y).y)
+
+
 def _largest_l1(X, y):
     centred = y - y.mean(axis=-1, keepdims=True)
     return np.abs(centred[..., None, :] @ X).max(axis=-1)

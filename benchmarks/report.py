@@ -133,7 +133,8 @@ def _growth(cases):
                 "Penalties": f"{case['penalties']:,}",
                 "Time": _outcome(ours),
                 "X": _bytes(8 * n * p),
-                "Allocated beyond X": _bytes(ours["bytes"]),
+                "Results": _bytes(ours["result_bytes"]),
+                "Allocated beyond those": _bytes(ours["bytes"] - ours["result_bytes"]),
                 "Rise in resident memory": _bytes(ours["resident_growth"]),
             }
 

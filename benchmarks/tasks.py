@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import accuracy
-from benchmarks.peers import Route, smooth, sparse
+from benchmarks.peers import Route, logistic, smooth, sparse
 
 
 class Task(NamedTuple):
@@ -43,7 +43,9 @@ RIDGE = Task("ridge_sweep", smooth.ridge_routes, accuracy.ridge_coefficients, 1e
 RIDGE_LOO = Task("ridge_loo", smooth.loo_routes, accuracy.least_loo_loss)
 EVIDENCE = Task("evidence", smooth.evidence_routes, accuracy.evidence_scales, 1e-4)
 OLS = Task("least_squares", smooth.least_squares_routes, accuracy.least_squares_step, 1e-12)
-LOGISTIC = Task("logistic", smooth.logistic_routes, accuracy.logistic_step)
+LOGISTIC = Task("logistic", logistic.ridge_routes, accuracy.logistic_step)
+LOGISTIC_SWEEP = LOGISTIC._replace(ours="logistic_sweep")
+SPARSE_LOGISTIC = Task("sparse_logistic", logistic.lasso_routes, accuracy.logistic_conditions)
 MANY_LASSO = Task("many_lasso", _looped(_SMALL_LASSO), accuracy.duality_gap)
 MANY_EVIDENCE = EVIDENCE._replace(
     ours="many_evidence", routes=_looped(smooth.evidence_routes(None))
@@ -52,5 +54,5 @@ MANY_RIDGE = Task(
     "many_ridge", _looped(smooth.small_ridge_routes()), accuracy.of_each(RIDGE.judge), 1e-9
 )
 MANY_LOGISTIC = Task(
-    "many_logistic", _looped(smooth.logistic_routes(None)), accuracy.of_each(LOGISTIC.judge)
+    "many_logistic", _looped(logistic.scikit_learn_routes()), accuracy.of_each(LOGISTIC.judge)
 )

@@ -17,7 +17,7 @@ ONE_OF_EACH_TASK = {
 }
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH_TASK.values())
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse"])
 def test_the_judge_passes_scikit_learn_and_fails_an_answer_that_is_slightly_off(name):
     task, problem = CASES[name].task, CASES[name].problem(tiny=True)
     route = next(route for route in task.routes(problem) if route.library == "scikit-learn")

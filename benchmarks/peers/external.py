@@ -23,12 +23,13 @@ class Interpreter:
         self.process = self.version = None
         atexit.register(self.stop)
 
-    def __call__(self, problem, tolerance):
-        (n, p), k = problem.X.shape, len(problem.l1)
+    def __call__(self, problem, tolerance, *, logistic=False):
+        header = [*problem.X.shape, len(problem.l1), tolerance, logistic]
+        p, k = header[1:3]
         with tempfile.NamedTemporaryFile() as file:
             with paused():
                 self.start()
-                for array in ([n, p, k, tolerance], problem.columns.T, *problem.arrays[1:]):
+                for array in (header, problem.columns.T, *problem.arrays[1:]):
                     np.asarray(array, float).tofile(file)
                 self.step(file.name)
             try:
@@ -65,6 +66,8 @@ class Interpreter:
                 self.process.kill()
             self.process = None
 
+
+THRESHOLDS = (1e-10, 1e-12, 1e-14, 1e-16, 1e-18, 1e-20)
 
 glmnet = Interpreter("Rscript", "run_glmnet.R")
 adelie = Interpreter(os.environ.get("ADELIE_PYTHON", ""), "run_adelie.py")

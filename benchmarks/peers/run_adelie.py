@@ -6,7 +6,7 @@ import adelie
 import numpy as np
 
 
-def solve(X, y, l1, l2, tol):
+def solve(X, y, l1, l2, tol, logistic):
     n, total = len(y), l1 + l2
     options = {
         "alpha": l1[0] / total[0],
@@ -16,6 +16,9 @@ def solve(X, y, l1, l2, tol):
         "early_exit": False,
         "progress_bar": False,
     }
+    if logistic:
+        state = adelie.grpnet(X, adelie.glm.binomial(y), irls_tol=tol, **options)
+        return state.betas, state.intercepts
     if n <= X.shape[1] or len(l1) == 1:
         state = adelie.grpnet(X, adelie.glm.gaussian(y), **options)
         return state.betas, state.intercepts
@@ -30,11 +33,11 @@ def serve():
     for line in sys.stdin:
         values = np.fromfile(line.strip())
         n, p, k = values[:3].astype(int)
-        X, y, l1, l2 = np.split(values[4:], np.cumsum([n * p, n, k]))
+        X, y, l1, l2 = np.split(values[5:], np.cumsum([n * p, n, k]))
         print(flush=True)
 
         sys.stdin.readline()
-        coef, intercept = solve(X.reshape(p, n).T, y, l1, l2, values[3])
+        coef, intercept = solve(X.reshape(p, n).T, y, l1, l2, *values[3:5])
         print(flush=True)
 
         sys.stdin.readline()

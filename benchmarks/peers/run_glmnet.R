@@ -10,16 +10,17 @@ reply(as.character(packageVersion("glmnet")))
 while (length(name <- readLines(input, 1))) {
   data <- file(name, "rb")
   read <- function(count) readBin(data, "double", count)
-  n <- read(1); p <- read(1); k <- read(1); threshold <- read(1)
+  n <- read(1); p <- read(1); k <- read(1); threshold <- read(1); logistic <- read(1)
   X <- matrix(read(n * p), n, p); y <- read(n); l1 <- read(k); l2 <- read(k)
   close(data)
-  # glmnet divides y by its standard deviation, which rescales the penalty on squares alone.
-  total <- l1 + l2 * sqrt(mean((y - mean(y))^2))
+  # glmnet divides a Gaussian y by its standard deviation, which rescales the penalty on squares alone.
+  total <- l1 + l2 * if (logistic) 1 else sqrt(mean((y - mean(y))^2))
   reply()
 
   readLines(input, 1)
   fit <- suppressWarnings(glmnet::glmnet(
-    X, y, alpha = l1[1] / total[1], lambda = total / n, standardize = FALSE,
+    X, y, family = if (logistic) "binomial" else "gaussian",
+    alpha = l1[1] / total[1], lambda = total / n, standardize = FALSE,
     thresh = threshold, maxit = 1e7, type.gaussian = if (n > p && k > 1) "covariance" else "naive"
   ))
   reply()

@@ -1,4 +1,4 @@
-"""The peers' ridge, least-squares, evidence and logistic regressions."""
+"""The peers' ridge, least-squares and evidence fits."""
 
 import functools
 
@@ -42,14 +42,6 @@ def least_squares_routes(problem):
 
 def evidence_routes(problem):
     return [Route("scikit-learn", "BayesianRidge", _bayesian_ridge, (1e-3, 1e-5, 1e-7))]
-
-
-def logistic_routes(problem):
-    tolerances = tuple(10.0**-digits for digits in range(5, 12))
-    return [
-        Route("scikit-learn", solver, functools.partial(_logistic, solver=solver), tolerances)
-        for solver in ["newton-cholesky", "newton-cg", "lbfgs"]
-    ]
 
 
 def _repeated(problem):
@@ -123,11 +115,3 @@ def _bayesian_ridge(problem, tol):
     flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0.0)
     model = BayesianRidge(tol=tol, fit_intercept=False, **flat).fit(problem.X, problem.y)
     return model.alpha_**-0.5, model.lambda_**-0.5
-
-
-def _logistic(problem, tol, *, solver):
-    from sklearn.linear_model import LogisticRegression
-
-    model = LogisticRegression(C=1 / problem.l2[0], solver=solver, tol=tol, max_iter=10_000)
-    model.fit(problem.X, problem.y)
-    return model.coef_, model.intercept_

@@ -98,7 +98,6 @@ def path_routes(problem):
     ]
     if problem.tall and single:
         routes.append(route("enet_path", functools.partial(descent, gram=False)))
-    thresholds = (1e-10, 1e-12, 1e-14, 1e-16, 1e-18, 1e-20)
     return [
         *routes,
         Route("celer", "celer_path", celer, (5e-7, 1e-8, 1e-10, 1e-12)),
@@ -107,9 +106,9 @@ def path_routes(problem):
             "adelie",
             "gaussian_cov" if problem.tall and not single else "grpnet",
             external.adelie,
-            thresholds,
+            external.THRESHOLDS,
         ),
-        Route("glmnet", "glmnet", external.glmnet, thresholds),
+        Route("glmnet", "glmnet", external.glmnet, external.THRESHOLDS),
         Route("glmnet", "default threshold", external.glmnet, (1e-7,), ranked=False),
     ]
 
