@@ -19,7 +19,6 @@ from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.penalised import with_room_for
-from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.solve import Outcome, lanes_at_once, minimise
 from jaxreg._src.solvers.gradient.track import track
@@ -27,7 +26,6 @@ from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.solvers.turns import in_cache
 from jaxreg._src.status import Status
 
-_LBFGS = optax.lbfgs(linesearch=BRACKETING)
 _LOCATION_FAMILIES = (likelihoods.Normal, likelihoods.StudentT)
 
 
@@ -38,7 +36,7 @@ def solve(
     init: Params | None,
     limits: Limits,
 ) -> Solution:
-    """The MAP estimate of any model, differentiably. The default solver is L-BFGS."""
+    """The MAP estimate of any model, differentiably."""
     if data.X.shape[1] == 0:  # One penalised column of zeros changes nothing.
         prior = priors.Normal(scale=jnp.ones((), data.y.dtype))
         padded = data._replace(X=jnp.zeros_like(data.y)[:, None])
@@ -61,7 +59,7 @@ def solve(
     valid = design.finite & checks.all_hold(requirements)
     start = checks.poison(start, valid)
     is_rugged = type(model.likelihood) is likelihoods.StudentT and init is None
-    search = partial(_anneal if is_rugged else minimise, fixed, start, solver or _LBFGS, limits)
+    search = partial(_anneal if is_rugged else minimise, fixed, start, solver, limits)
     outcome = in_cache(search, fixed.X, lanes_at_once(fixed, design))
 
     point = track(objective, outcome.point)
@@ -119,7 +117,7 @@ class _Stage(NamedTuple):
 
 
 def _anneal(
-    objective: Objective, start: Array, solver: optax.GradientTransformation, limits: Limits
+    objective: Objective, start: Array, solver: optax.GradientTransformation | None, limits: Limits
 ) -> Outcome:
     """Minimise under a Student-t whose scale starts wide and falls with the residuals.
 

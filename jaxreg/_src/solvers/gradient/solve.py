@@ -9,7 +9,9 @@ from jax import Array, lax
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
+from jaxreg._src.solvers.gradient import newton
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
+from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.surrogate import make_surrogate
@@ -19,10 +21,12 @@ from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import SMALL_DATA
 from jaxreg._src.status import Status
 
+_LBFGS = optax.lbfgs(linesearch=BRACKETING)
 _MAX_STEPS = 50_000
 _MAX_SHORT_ROUNDS = 60
 _STEPS_PER_ROUND = 2000
 _FIRST_SPARSE_ROUND = 50
+_MAX_PROXIMAL_NEWTON_STEPS = 100
 # With the whole curvature and a line search, a slow round means that the metric has gone stale.
 _STEPS_PER_NEWTON_ROUND = 25
 # A point that is still drifting after this many finished rounds is chasing an optimum at infinity.
@@ -49,6 +53,7 @@ class _Progress(NamedTuple):
     chases: Array  # rounds that met their target, or cut the gradient by a factor of 1e5
     reach: Array  # distance to the optimum per unit of gradient, as last observed
     step: Array  # of the proximal map, shortened whenever it has gone uphill
+    newton_from: Array  # the count of steps from which proximal Newton steps are due
 
 
 class _State(NamedTuple):
@@ -62,11 +67,15 @@ class _State(NamedTuple):
 def minimise(
     objective: Objective,
     start: Array,
-    solver: optax.GradientTransformation,
+    chosen: optax.GradientTransformation | None,
     limits: Limits,
     steps: Array | int = 0,
 ) -> Outcome:
-    """Minimise from `start`, which it took `steps` to reach."""
+    """Minimise from `start`, which it took `steps` to reach.
+
+    With no optimiser chosen it is L-BFGS, which under an L1 term takes turns with Newton steps.
+    """
+    solver = chosen or _LBFGS
     zero, one = jnp.int32(0), jnp.ones((), start.dtype)
     tol = one * (1e-9 if epsilon(one) < 1e-10 else 1e-5) if limits.tol is None else limits.tol
     max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
@@ -88,16 +97,23 @@ def minimise(
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
         length = _round_length(objective, here, solver, progress.steps - steps)
-        budget = going * jnp.minimum(max_steps - progress.steps, length)
-        goal = _goal(here, tol, bound)
+        budget = jnp.minimum(max_steps - progress.steps, length)
+        goal, descending = _goal(here, tol, bound), going
+        if chosen is None and objective.l1 is not None:
+            due = going & (progress.steps >= progress.newton_from)
+            left, descending = due * (max_steps - progress.steps), going & ~due
+            progress = when(due, lambda: _take_newton(objective, progress, tol, left), progress)
         progress = when(
-            going, lambda: _advance(objective, here, progress, solver, goal, budget), progress
+            descending,
+            lambda: _advance(objective, here, progress, solver, goal, descending * budget),
+            progress,
         )
         return _State(
             progress, here.optimality, status, jnp.minimum(here.nullity, state.nullity), going
         )
 
-    progress = _Progress(start, zero + steps, zero, zero, one, one / 2)
+    newton_from = zero + steps + newton.patience(objective)
+    progress = _Progress(start, zero + steps, zero, zero, one, one / 2, newton_from)
     state = _State(progress, one, zero, zero + len(start), jnp.array(True))
     end = lax.while_loop(lambda state: state.going, run_round, state)
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
@@ -153,6 +169,14 @@ def _status(here: Survey, state: _State, tol: Array) -> Array:
     return jnp.where(lost, Status.DIVERGED, status).astype(jnp.int32)
 
 
+def _take_newton(objective: Objective, progress: _Progress, tol: Array, left: Array) -> _Progress:
+    """One run of Newton steps. If that is not enough, the optimiser has the next turn."""
+    budget = jnp.minimum(left, _MAX_PROXIMAL_NEWTON_STEPS)
+    point, taken = newton.approach(objective, progress.point, tol, budget)
+    steps = progress.steps + taken
+    return progress._replace(point=point, steps=steps, newton_from=steps + _FIRST_SPARSE_ROUND)
+
+
 def _advance(
     objective: Objective,
     here: Survey,
@@ -173,7 +197,7 @@ def _advance(
     landed, sound = surrogate.land(best.z)
     reach = jnp.linalg.norm(best.z) / jnp.linalg.norm(best.gradient + here.newton / unit)
     finished = jnp.linalg.norm(best.gradient) <= jnp.maximum(target, 1e-5 / progress.reach)
-    return _Progress(
+    return progress._replace(
         point=jnp.where(sound, landed, here.point),
         steps=progress.steps + taken,
         short_rounds=progress.short_rounds + (taken < budget),

@@ -6,6 +6,7 @@ only falls. A column that the support already spans gives a very long step, whic
 other coefficient reaches zero, so the two swap as in the simplex method.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -60,20 +61,34 @@ def _step(problem: Problem, l1: Array, l2: Array, state: _State) -> _State:
 
     force = jnp.where(signs != 0, slope - l1 * signs, 0)
     direction = solve_on(problem.design, problem.moments, signs != 0, l2, force)
-    reach = jnp.where((l1 > 0) & (direction * signs < 0), jnp.abs(coef / direction), jnp.inf)
-    lengths = jnp.maximum(jnp.array(_STEP_LENGTHS, coef.dtype), jnp.minimum(reach.min(), 1))
-    dropped = reach <= lengths[:, None]
-    moves = jnp.where(dropped, -coef, lengths[:, None] * direction)
-    gains = moves @ force - (problem.curvature(moves) + jnp.square(moves) @ l2) / 2
-    best = jnp.argmax(gains)
 
-    stationary = ~dropped[best].any()
-    gained = state.gained + gains[best]
+    def curvature(moves: Array) -> Array:
+        return problem.curvature(moves) + jnp.square(moves) @ l2
+
+    move, dropped, gain = projected_step(coef, direction, force, signs * (l1 > 0), curvature)
+    stationary = ~dropped.any()
+    gained = state.gained + gain
     wasted = stationary & ~(gained > epsilon(coef) ** 1.5 * problem.moments.target)
     return state._replace(
-        coef=coef + moves[best],
-        signs=jnp.where(dropped[best], 0, signs),
+        coef=coef + move,
+        signs=jnp.where(dropped, 0, signs),
         stationary=stationary,
         gained=jnp.where(stationary, 0, gained),
         idle=state.idle + wasted,
     )
+
+
+def projected_step(
+    coef: Array, direction: Array, force: Array, signs: Array, curvature: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
+    """The best of a few moves along `direction`, the coefficients that it drops, and its gain.
+
+    A coefficient stops at zero rather than go against its entry in `signs`.
+    """
+    reach = jnp.where(direction * signs < 0, jnp.abs(coef / direction), jnp.inf)
+    lengths = jnp.maximum(jnp.array(_STEP_LENGTHS, coef.dtype), jnp.minimum(reach.min(), 1))
+    dropped = reach <= lengths[:, None]
+    moves = jnp.where(dropped, -coef, lengths[:, None] * direction)
+    gains = moves @ force - curvature(moves) / 2
+    best = jnp.argmax(gains)
+    return moves[best], dropped[best], gains[best]
