@@ -7,26 +7,30 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from glm_support import (
+    LIKELIHOODS,
+    MANY,
+    ONES,
+    WEIGHTS,
+    N,
+    P,
+    assert_optimal,
+    draw,
+    fit_of,
+    penalty,
+    row_derivatives,
+)
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from support import ADAM, LBFGS, flat, slow, sparse_signal, statuses_unreported
 
 import jaxreg
-from jaxreg import Model, Params, Status, likelihoods, priors
+from jaxreg import Model, Params, likelihoods, priors
 
-N, P = 120, 8
-ONES = np.ones(N)
-WEIGHTS = np.random.default_rng(0).integers(4, size=N) / 1.5
 LOC, SCALE = np.linspace(-0.1, 0.1, P), np.append(np.inf, np.geomspace(0.03, 0.3, P - 1))
 DIFFERENCES = np.diff(np.eye(P), axis=0)
 
-LIKELIHOODS = {
-    "robust": likelihoods.StudentT(df=3.0, scale=0.5),
-    "logistic": likelihoods.Bernoulli(),
-    "poisson": likelihoods.Poisson(),
-}
 PRIORS = {
     "flat": priors.Flat(),
     "normal": priors.Normal(scale=SCALE, loc=LOC),
@@ -34,62 +38,6 @@ PRIORS = {
     "laplace": priors.Laplace(scale=SCALE, loc=LOC),
     "elastic": priors.ElasticNet(l1=1 / SCALE, l2=3.0),
 }
-
-
-def draw(kind, n=N, p=P, **options):
-    X, eta = sparse_signal(n, p, noise=0, nonzero=3, **{"correlation": 0.5, **options})
-    rng, eta = np.random.default_rng(1), eta / eta.std()
-    if kind == "robust":
-        return X, eta + 0.5 * rng.standard_t(2, n)
-    return X, 1.0 * (rng.poisson(np.exp(eta)) if kind == "poisson" else rng.random(n) < expit(eta))
-
-
-def row_derivatives(likelihood, y, eta):
-    match likelihood:
-        case likelihoods.Bernoulli():
-            return (1 - y) * expit(eta) - y * expit(-eta), expit(eta) * expit(-eta)
-        case likelihoods.Poisson():
-            return np.exp(eta) - y, np.exp(eta)
-        case likelihoods.StudentT(df=df, scale=scale):
-            width, r = df * scale**2, eta - y
-            return (df + 1) * r / (width + r**2), (df + 1) * (width - r**2) / (width + r**2) ** 2
-
-
-def penalty(prior, p):
-    """`(l1, l2 as a matrix, loc)`."""
-    zero, eye = np.zeros(p), np.eye(p)
-    match prior:
-        case priors.Normal(scale=scale, loc=loc):
-            return zero, eye / np.square(scale), loc
-        case priors.MultivariateNormal(precision=precision, loc=loc):
-            return zero, precision, loc
-        case priors.Laplace(scale=scale, loc=loc):
-            return zero + 1 / scale, 0 * eye, loc
-        case priors.ElasticNet(l1=l1, l2=l2):
-            return zero + l1, l2 * eye, zero
-    return zero, 0 * eye, zero
-
-
-def assert_optimal(model, X, y, fit, weights=ONES, tol=1e-6):
-    """The fit is a local minimum, to `tol` posterior standard deviations."""
-    X, y, p = np.float64(X), np.float64(y), X.shape[1]
-    coef, level = flat(fit)[:-1], flat(fit)[-1]
-    l1, l2, loc = penalty(model.prior, p)
-    offset = coef - np.asarray(loc, fit.coef.dtype)
-    first, second = row_derivatives(model.likelihood, y, X @ coef + level)
-    rows = np.c_[X - model.intercept * X.mean(0), np.ones(len(y))]
-    slope = (weights * first) @ rows + np.append(l2 @ offset + l1 * np.sign(offset), 0)
-    hessian = (rows.T * weights * second) @ rows + np.pad(l2, (0, 1))
-    free = np.append((offset != 0) | (l1 == 0), model.intercept)
-    root = np.linalg.cholesky(hessian[np.ix_(free, free)])
-
-    assert fit.ok
-    assert np.linalg.norm(np.linalg.solve(root, slope[free])) < tol
-    assert (np.abs(slope[:-1]) <= l1 * (1 + tol))[~free[:-1]].all()
-
-
-def fit_of(model, X, y, weights=ONES, **options):
-    return jaxreg.fit(model, X, y, weights=weights, **options)
 
 
 PAIRS = [
@@ -181,56 +129,6 @@ def test_a_repeated_column_shares_its_coefficient_and_says_so(kind):
     assert_allclose(fit.coef[1], 2 * fit.coef[0], rtol=1e-9)
 
 
-def unbounded(case):
-    kind = "poisson" if "counts" in case else "logistic"
-    X, y = draw(kind)
-    if case == "separable":
-        y = 1.0 * (X[:, 0] > X[:, 1])
-    elif case.startswith("one group"):
-        X[:, 0] = np.arange(N) < 4
-        y[:4] = 0
-    else:
-        y[:] = 0
-    return LIKELIHOODS[kind], X, y
-
-
-@pytest.mark.parametrize(
-    "case", ["separable", "one group", "one class", "one group's counts", "no counts"]
-)
-def test_an_optimum_at_infinity_is_reported_with_the_advice_of_a_prior(case):
-    likelihood, X, y = unbounded(case)
-    with pytest.warns(UserWarning, match=r"DIVERGED.*priors\.Normal"):
-        assert fit_of(Model(likelihood), X, y).status == Status.DIVERGED
-
-
-@pytest.mark.parametrize("case", ["separable", "one group", "one class"])
-def test_separable_classes_are_reported_in_float32_too(case, float32_mode):
-    likelihood, X, y = unbounded(case)
-    with pytest.warns(UserWarning, match="prior"):
-        assert not fit_of(Model(likelihood), X, y).ok
-
-
-def test_a_small_group_of_one_class_never_hides_behind_rounding(dtype):
-    model = Model(likelihoods.Bernoulli())
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
-        X, y = rng.standard_t(2, (N, P)), rng.integers(2, size=N)
-        X[:, 0], y[:3] = np.arange(N) < 3, [1, 0, 1]
-        assert fit_of(model, X, y).ok
-        y[1] = 1
-        with pytest.warns(UserWarning, match="DIVERGED"):
-            fit_of(model, X, y)
-
-
-@pytest.mark.parametrize("scale", [2.5, 1e3, 1e6])
-@pytest.mark.parametrize("prior", [priors.Normal, priors.Laplace])
-@pytest.mark.parametrize("case", ["separable", "one group", "one group's counts"])
-def test_however_weak_a_prior_cures_separation(case, prior, scale):
-    likelihood, X, y = unbounded(case)
-    model = Model(likelihood, prior(scale=np.full(P, scale), loc=np.zeros(P)))
-    assert_optimal(model, X, y, fit_of(model, X, y), tol=1e-5)
-
-
 @pytest.mark.parametrize("prior", [priors.Normal(scale=1.0), priors.Laplace(scale=1.0)], ids=repr)
 def test_wide_data_is_fitted_without_an_intercept(prior):
     model, (X, y) = (
@@ -242,10 +140,6 @@ def test_wide_data_is_fitted_without_an_intercept(prior):
     assert_optimal(model, X, y, fit, np.ones(30))
 
 
-# With this many columns, a Normal prior's curvature may confirm the optimum in place of a Hessian.
-MANY = 70
-
-
 @pytest.mark.parametrize("kind", ["logistic", slow("poisson"), slow("robust")])
 def test_many_columns_are_fitted_under_strong_weak_and_partial_priors(kind, dtype):
     X, y = draw(kind, p=MANY)
@@ -255,16 +149,6 @@ def test_many_columns_are_fitted_under_strong_weak_and_partial_priors(kind, dtyp
         model = Model(LIKELIHOODS[kind], priors.Normal(scale=np.r_[[scale] * (MANY - 1), last]))
         fit = fit_of(model, X, y, WEIGHTS + 1)
         assert_optimal(model, X, y, fit, WEIGHTS + 1, tol=1e-6 if dtype is np.float64 else 1e-2)
-
-
-@pytest.mark.parametrize("case", ["one group", "one class"])
-def test_a_prior_on_many_other_columns_does_not_hide_an_optimum_at_infinity(case, dtype):
-    X, y = draw("logistic", p=MANY)
-    X[:, 0] = np.arange(N) < 4
-    y[: 4 if case == "one group" else N] = 0
-    scale = np.r_[np.inf if case == "one group" else 0.3, [0.3] * (MANY - 1)]
-    with pytest.warns(UserWarning, match="DIVERGED"):
-        fit_of(Model(likelihoods.Bernoulli(), priors.Normal(scale=scale)), X, y)
 
 
 def test_the_optimality_of_many_columns_never_understates_the_newton_step():

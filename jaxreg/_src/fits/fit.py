@@ -32,7 +32,7 @@ ADVICE = {
     ),
     Status.DIVERGED: (
         "No finite optimum was found, as happens when the classes are separable or some counts "
-        "are all zero. Add a prior, such as priors.Normal(scale=2.5)."
+        "are all zero. Add a prior such as priors.Normal(scale=2.5), or narrow the one you have."
     ),
     Status.INVALID_INPUT: (
         "The fit overflowed. Rescale X, y or the weights, use a less extreme prior, or use float64."
@@ -54,9 +54,10 @@ def fit(
     """The parameters that minimise `model.neg_log_posterior`.
 
     A Normal likelihood is solved in closed form under a flat or Gaussian prior, and by the exact
-    sparse solver under a Laplace or elastic-net prior. Anything else goes to L-BFGS. The result
-    is differentiable in the data, the weights and the model's leaves, and a `jax.vmap` over the
-    model's scales shares one decomposition or one path.
+    sparse solver under a Laplace or elastic-net prior. Anything else goes to L-BFGS, joined by
+    Newton steps under those two priors. The result is differentiable in the data, the weights and
+    the model's leaves, and a `jax.vmap` over the model's scales shares one decomposition or one
+    path.
 
     Args:
         model: The likelihood and the prior.

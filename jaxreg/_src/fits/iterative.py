@@ -1,7 +1,6 @@
 """A model as an objective for optax, with a good place to start."""
 
 import dataclasses
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,7 +18,9 @@ from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.penalised import with_room_for
+from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.gradient.separation import is_separated
 from jaxreg._src.solvers.gradient.solve import Outcome, lanes_at_once, minimise
 from jaxreg._src.solvers.gradient.track import track
 from jaxreg._src.solvers.solution import Limits, Solution
@@ -27,6 +28,7 @@ from jaxreg._src.solvers.turns import in_cache
 from jaxreg._src.status import Status
 
 _LOCATION_FAMILIES = (likelihoods.Normal, likelihoods.StudentT)
+_SEPARABLE_FAMILIES = (likelihoods.Bernoulli, likelihoods.Poisson)
 
 
 def solve(
@@ -59,7 +61,14 @@ def solve(
     valid = design.finite & checks.all_hold(requirements)
     start = checks.poison(start, valid)
     is_rugged = type(model.likelihood) is likelihoods.StudentT and init is None
-    search = partial(_anneal if is_rugged else minimise, fixed, start, solver, limits)
+
+    def search() -> Outcome:
+        outcome = (_anneal if is_rugged else minimise)(fixed, start, solver, limits)
+        if not _may_hide_separation(model, fixed, design):
+            return outcome
+        status = jnp.where(is_separated(fixed, valid), jnp.int32(Status.DIVERGED), outcome.status)
+        return outcome._replace(status=status)
+
     outcome = in_cache(search, fixed.X, lanes_at_once(fixed, design))
 
     point = track(objective, outcome.point)
@@ -89,6 +98,17 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
         prior=None if prior is None else with_closure(prior, zero),
         intercept=model.intercept,
     )
+
+
+def _may_hide_separation(model: Model, objective: Objective, design: Design) -> bool:
+    """Whether the penalty can leave some columns free, unseen by the solver.
+
+    The check is slow to compile, so one penalty for all the columns goes without it.
+    """
+    l1, l2, _ = terms.penalty_of(model.prior)
+    varies = any(penalty is not None and penalty.ndim == 1 for penalty in (l1, l2))
+    can_separate = type(model.likelihood) in _SEPARABLE_FAMILIES
+    return varies and can_separate and is_diagonal(objective, design)
 
 
 def _cold_start(objective: Objective, mean: Array) -> Array:

@@ -82,12 +82,16 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
     _, eta, curvature = design.rows
     assert curvature is not None
     rounding = _rounding(objective.coef(point), columns, curvature @ jnp.square(eta), misfit)
-    scale = size / jnp.sqrt(design.total) + jnp.abs(eta - design.y_units.shift)
-    scale += epsilon(eta) * jnp.abs(eta) / _DRIFT**2
-    noise = _gradient_noise(scores, metric, columns.lengths / jnp.sqrt(design.total))
+    common = size / jnp.sqrt(design.total) + epsilon(eta) * jnp.abs(eta) / _DRIFT**2
+    own = jnp.abs(eta - design.y_units.shift)
+    noise = _whitened_noise(scores, metric, columns.lengths / jnp.sqrt(design.total))
+    # The noise is given slack for collinear columns, but not on a row whose curvature has vanished.
+    mean_curvature = design.total * (objective.weights / objective.weights.sum())
+    vanished = curvature < 32 * epsilon(eta) * mean_curvature
+    allowed = 5 * common + jnp.where(vanished, own / 2, 5 * own)
     drifting, blind = (
         ~jnp.all(jnp.abs(objective.effect(metric.move(step))) <= _DRIFT * scale)
-        for step in (newton, metric.whiten(noise) / 5)
+        for step, scale in [(newton, common + own), (noise, allowed)]
     )
     return Survey(point, eta, metric, columns.nullity, newton, size, rounding, drifting, blind)
 
@@ -102,18 +106,22 @@ def bound_by_prior(objective: Objective, slope: Slope) -> Bound:
     level_root = inverse_root(design.total) * design.intercept
     metric = Metric(1 / jnp.sqrt(objective.l2), level_root, design.x_units.shift)
     whitened = jnp.abs(metric.whiten(slope.gradient))
-    whitened += jnp.abs(metric.whiten(_gradient_noise(slope.scores, metric, unit)))
+    whitened += jnp.abs(_whitened_noise(slope.scores, metric, unit))
     length = jnp.linalg.norm(whitened)
     shift = jnp.linalg.norm(whitened[:-1] * metric.root * unit)  # of a typical row's predictor
     return Bound(length, shift <= _DRIFT * slope.size / jnp.sqrt(design.total))
 
 
-def _gradient_noise(scores: Array, metric: Metric, spreads: Array) -> Array:
+def _whitened_noise(scores: Array, metric: Metric, spreads: Array) -> Array:
     """A typical rounding error in the product of the scores with X."""
     largest = jnp.abs(scores).max()  # Their squares could overflow.
     length = largest * jnp.linalg.norm(ratio(scores, largest))
     sizes = epsilon(scores) * length * jnp.hypot(metric.mean, spreads)
-    return jnp.append(sizes * jnp.sign(irregular(sizes)), 0)
+    if metric.root.ndim == 1:
+        whitened = sizes * metric.root
+    else:  # Added as squares: any one choice of signs would cancel along some direction.
+        whitened = jnp.linalg.norm(sizes[:, None] * metric.root, axis=0)
+    return jnp.append(whitened * jnp.sign(irregular(whitened)), 0)
 
 
 def _rounding(coef: Array, columns: Conditioning, predictor: Array, misfit: Array) -> Array:
