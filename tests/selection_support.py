@@ -39,12 +39,27 @@ def refit_each_row(X, y, weights, l2, loc=0.0):
 def refit_each_row_exactly(X, y, l2):
     """The same without weights, in 60 digits."""
     n, p = X.shape
+    if p > n:
+        return _refit_each_row_in_the_dual(X, y, l2)
     A, target = mpmath.matrix(np.c_[X, np.ones(n)].tolist()), mpmath.matrix(y.tolist())
     hessian, cross = A.T * A + mpmath.diag([l2] * p + [0]), A.T * target
 
     def predict(i):
         row = A[i, :]
         return (row * mpmath.lu_solve(hessian - row.T * row, cross - row.T * target[i]))[0]
+
+    return np.array([float(predict(i)) for i in range(n)])
+
+
+def _refit_each_row_in_the_dual(X, y, l2):
+    """Kernel ridge, bordered for the intercept: the smaller system when the data is wide."""
+    n, rows = len(y), np.vectorize(mpmath.mpf)(X.astype(float))
+    system = np.block([[rows @ rows.T + l2 * np.eye(n), np.ones((n, 1))], [np.ones(n), 0]])
+
+    def predict(i):
+        kept = np.arange(n + 1) != i
+        dual = mpmath.lu_solve(system[kept][:, kept].tolist(), np.r_[y, 0][kept].tolist())
+        return mpmath.fdot(system[i, kept], dual)
 
     return np.array([float(predict(i)) for i in range(n)])
 

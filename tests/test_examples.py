@@ -61,6 +61,7 @@ def test_the_streaming_example_finds_the_true_support(monkeypatch, capsys, float
     assert "status=OK" in posterior
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The test of Gloo is written for Linux.")
 def test_two_processes_agree_with_the_answer_from_all_rows(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -3,6 +3,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+from support import slow
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -42,15 +43,16 @@ CLAIMS = {
     """,
 }
 
-notebooks = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+LONGEST = "1_curve_fitting", "2_priors_and_sparsity"
+RUNS = [slow(path) if path.stem in LONGEST else path for path in NOTEBOOKS]
 
 
-@notebooks
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_stored_without_outputs(path):
     assert not any(cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells)
 
 
-@notebooks
+@pytest.mark.parametrize("path", RUNS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_its_prose_is_true(path, monkeypatch):
     # The data are tiny, so optimising the programs would take far longer than running them.
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")

@@ -177,6 +177,7 @@ def test_the_optimum_has_exact_derivatives_in_the_data_and_in_closures():
     assert_gradient(outcome, (X, Y, W, np.linspace(-1, 1, P)), rtol=1e-5, step=1e-4)
 
 
+@pytest.mark.slow
 def test_both_scales_grow_in_proportion_to_y_in_any_units():
     @jax.jit
     @jax.jacrev

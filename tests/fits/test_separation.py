@@ -114,6 +114,7 @@ def test_penalised_columns_do_not_hide_a_free_level_of_one_class(kind, prior, p)
         assert_optimal(model, X, y, jaxreg.fit(model, X, y), np.ones(40))
 
 
+@pytest.mark.slow
 def test_each_lane_of_a_sweep_is_judged_by_its_own_free_columns():
     X, y = draw("logistic", 600, MANY + 10)
     X[:, -1], y[:3] = np.arange(600) < 3, 0
