@@ -6,6 +6,7 @@ the root of its weight. That matrix is never stored: `Design.block` makes it a b
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -182,6 +183,16 @@ def gram_of_columns(design: Design, ids: Array) -> Array:
         return lower_tiles(strips_of(chosen.block(chosen.rows)[0].T))
 
     return mirror(sum_blocks(tiles, design.rows, block_rows=rows_per_block(len(ids), len(ids))))
+
+
+def gram_of_first(design: Design, ids: Array, sizes: list[int], choice: Array) -> Array:
+    """The Gram matrix of the first `sizes[choice]` of the columns `ids`, padded to them all."""
+
+    def padded(size: int) -> Array:
+        return jnp.pad(gram_of_columns(design, ids[:size]), (0, len(ids) - size))
+
+    gram: Array = lax.switch(choice, [partial(padded, size) for size in sizes])
+    return gram
 
 
 def column_moments(design: Design) -> Moments:

@@ -4,14 +4,13 @@ Each step solves the LASSO that the local curvature defines, on the columns in u
 to entering. Unlike gradient steps, these do not slow down on collinear or wide data.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.design import Design, gram_of_columns
+from jaxreg._src.linalg.design import Design, gram_of_first
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.solvers.gradient.objective import Objective
@@ -97,11 +96,8 @@ def _solve_on_first(design: Design, ids: Array, count: Array, terms: Array) -> A
     sizes = [len(ids) >> shift for shift in shifts if len(ids) >> shift >= 48] + [len(ids)]
     choice = lane_max(jnp.sum(count > jnp.array(sizes[:-1]), dtype=jnp.int32))
 
-    def padded_gram(size: int) -> Array:
-        return jnp.pad(gram_of_columns(design, ids[:size]), (0, len(ids) - size))
-
     def solve() -> Array:
-        hessian = lax.switch(choice, [partial(padded_gram, size) for size in sizes]) + jnp.diag(l2)
+        hessian = gram_of_first(design, ids, sizes, choice) + jnp.diag(l2)
         rank = jnp.where(l2.any(), len(ids), design.most_rank)
         model = Quadratic(hessian, coef, pull, l1, jnp.arange(len(ids)) < count, rank)
         return best_move(model, sizes, choice)

@@ -51,13 +51,11 @@ def _step(problem: Problem, l1: Array, l2: Array, state: _State) -> _State:
     coef, signs = state.coef, state.signs
     slope = state.point.correlation - l2 * coef
     excess = jnp.abs(slope) - l1 - problem.rounding(coef) / 2
-    excess = jnp.where(signs == 0, excess * inverse_root(problem.moments.norms + l2), 0)
-    joining = state.stationary & (excess > 0) & (excess >= excess.max() / 20)
+    excess *= inverse_root(problem.moments.norms + l2)
     # Without a ridge, columns beyond the number of rows could only leave again one by one.
     count = jnp.count_nonzero(signs)
     room = jnp.where(l2.any(), 2 * count + 64, problem.design.shape[0] - count)
-    joining &= (jnp.cumsum(joining) < room) | (excess == excess.max())
-    signs = jnp.where(joining, jnp.sign(slope), signs)
+    signs = admit(signs, slope, excess, room, state.stationary)
 
     force = jnp.where(signs != 0, slope - l1 * signs, 0)
     direction = solve_on(problem.design, problem.moments, signs != 0, l2, force)
@@ -76,6 +74,17 @@ def _step(problem: Problem, l1: Array, l2: Array, state: _State) -> _State:
         gained=jnp.where(stationary, 0, gained),
         idle=state.idle + wasted,
     )
+
+
+def admit(signs: Array, slope: Array, excess: Array, room: Array, stationary: Array) -> Array:
+    """The signs once the worst violators have joined, which they do only after a full step.
+
+    `excess` is how far each slope passes its penalty. The very worst joins even without `room`.
+    """
+    excess = jnp.where(signs == 0, excess, 0)
+    joining = stationary & (excess > 0) & (excess >= excess.max() / 20)
+    joining &= (jnp.cumsum(joining) < room) | (excess == excess.max())
+    return jnp.where(joining, jnp.sign(slope), signs)
 
 
 def projected_step(

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon, inverse_root
-from jaxreg._src.solvers.sparse.active_set import projected_step
+from jaxreg._src.solvers.sparse.active_set import admit, projected_step
 
 # By then a fresh model is worth more than a better answer to this one.
 _MAX_STEPS = 20
@@ -46,11 +46,9 @@ def best_move(model: Quadratic, sizes: list[int], choice: Array) -> Array:
         return jnp.sum((moves @ hessian) * moves, axis=-1)
 
     def step(state: _State) -> _State:
-        excess = jnp.where(state.signs == 0, (jnp.abs(state.pull) - l1) * scale, 0)
-        joining = state.stationary & (excess > 0) & (excess >= excess.max() / 20)
+        excess = (jnp.abs(state.pull) - l1) * scale
         room = model.rank - jnp.count_nonzero(state.signs)
-        joining &= (jnp.cumsum(joining) < room) | (excess == excess.max())
-        signs = jnp.where(joining, jnp.sign(state.pull), state.signs)
+        signs = admit(state.signs, state.pull, excess, room, state.stationary)
 
         force, root = jnp.where(signs != 0, state.pull - l1 * signs, 0), scale * (signs != 0)
         solvers = [partial(_solve_on_first, size) for size in sizes]

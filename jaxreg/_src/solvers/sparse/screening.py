@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.columns import column_maxima
-from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
+from jaxreg._src.linalg.design import Design, Moments, gram_of_first
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.solvers.sparse import moves, proximal, residual
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
@@ -76,9 +76,6 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     # Only the order matters, and XLA's `top_k` is much faster in float32.
     ids = lax.top_k(urgency.astype(jnp.float32), sizes[-1])[1]
 
-    def padded_gram(size: int) -> Array:
-        return jnp.pad(gram_of_columns(problem.design, ids[:size]), (0, len(ids) - size))
-
     # Before a fit has explained what they share, far more columns want to enter than ever will.
     used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)
     needed = jnp.minimum(wanting + used // 2, 8 * used)
@@ -86,7 +83,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         design, gram, size = problem.design.columns(ids), None, jnp.array(len(ids))
     else:
         choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
-        gram = lax.switch(choice, [partial(padded_gram, size) for size in sizes])
+        gram = gram_of_first(problem.design, ids, sizes, choice)
         design, size = problem.design, jnp.array(sizes)[choice]
 
     def chosen(values: Array) -> Array:
