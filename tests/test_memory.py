@@ -39,6 +39,13 @@ def test_a_batch_of_small_problems_is_not_copied(name):
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
 
 
+@pytest.mark.slow
+def test_one_lasso_on_wide_data_does_not_copy_them():
+    X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(200, 10**5), (200,)])
+    plan = jax.jit(jaxreg.lasso).lower(X, y, 1.0).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 2
+
+
 def logistic(X, y, scale):
     return jaxreg.fit(jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=scale)), X, y)
 

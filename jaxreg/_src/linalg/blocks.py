@@ -6,6 +6,7 @@ lives, and only the partial results are combined.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -17,6 +18,8 @@ T = TypeVar("T")
 
 # Elements in a block: it is centred, weighted and multiplied while it sits in the cache.
 _BLOCK_ELEMENTS = 200_000
+# A block of longer rows falls out of the cache. One such row at a time is twice as fast.
+_LONG_ROW = 10_000
 
 
 class Rows(NamedTuple):
@@ -63,11 +66,19 @@ def sum_blocks(
 ) -> T:
     """The sum of `fn` over blocks of rows. `fn` must ignore rows of weight zero."""
     block_rows = block_rows or rows_per_block(*rows.X.shape)
-    partial = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows), rows)
+    parts = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows), rows)
     if add is None or shard_count(rows.X) == 1:
-        return jax.tree.map(lambda leaf: leaf.sum(axis=0), partial)
-    zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), partial)
-    return lax.scan(lambda total, part: (add(total, part), None), zero, partial)[0]
+        return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
+    zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), parts)
+    return lax.scan(lambda total, part: (add(total, part), None), zero, parts)[0]
+
+
+def sum_vectors(fn: Callable[[Rows], T], rows: Rows) -> T:
+    """`sum_blocks`, for results that are no larger than a row."""
+    in_blocks = partial(sum_blocks, fn, rows)
+    if rows.X.shape[1] <= _LONG_ROW:
+        return in_blocks()
+    return lax.platform_dependent(cpu=partial(in_blocks, block_rows=1), default=in_blocks)
 
 
 def _add(left: T, right: T) -> T:

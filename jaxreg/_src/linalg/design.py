@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
+from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks, sum_vectors
 from jaxreg._src.linalg.columns import Term, column_squares, column_sums
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
@@ -92,6 +92,11 @@ class Design:
     def sum(self, fn: Callable[[Array, Array], T]) -> T:
         """The sum of `fn(X, y)` over standardised blocks."""
         return sum_blocks(lambda rows: fn(*self.block(rows)), self.rows)
+
+    def correlate(self, vector: Array) -> Array:
+        """`vector @ X`, where X is all the rows as `block` gives them."""
+        rows = self.rows._replace(y=vector)
+        return sum_vectors(lambda rows: rows.y @ self.block(rows)[0], rows)
 
     def columns(self, ids: Array) -> "Design":
         """The design of the chosen columns."""
@@ -197,7 +202,12 @@ def gram_of_first(design: Design, ids: Array, sizes: list[int], choice: Array) -
 
 def column_moments(design: Design) -> Moments:
     """The second moments without the Gram matrix."""
-    return Moments(None, *design.sum(lambda X, y: (column_squares(X), y @ X, y @ y)))
+
+    def sums(rows: Rows) -> tuple[Array, Array, Array]:
+        X, y = design.block(rows)
+        return column_squares(X), y @ X, y @ y
+
+    return Moments(None, *sum_vectors(sums, design.rows))
 
 
 def residual_squares(design: Design, coef: Array) -> Array:

@@ -31,15 +31,17 @@ class _State(NamedTuple):
     going: Array
 
 
-def finish(problem: Problem, l1: Array, l2: Array, start: Array, steps: Array) -> Point:
-    """Solve for one penalty, with `l1`, `l2` and `start` all `(p,)`."""
+def finish(
+    problem: Problem, l1: Array, l2: Array, start: Array, steps: Array, *, is_sparse: bool
+) -> Point:
+    """Solve for one penalty, with `l1`, `l2` and `start` all `(p,)`; `solve_on` takes the flag."""
 
     def iterate(state: _State) -> _State:
         point = problem.evaluate(state.coef, state.point.steps + 1)
         going = ~problem.certify(point, l1, l2)[1] & jnp.isfinite(point.rss)
         going &= (point.steps < problem.max_steps) & (state.idle < _PATIENCE)
         state = state._replace(point=point, going=going)
-        return lax.cond(going, lambda: _step(problem, l1, l2, state), lambda: state)  # type: ignore[no-any-return]
+        return lax.cond(going, lambda: _step(problem, l1, l2, is_sparse, state), lambda: state)  # type: ignore[no-any-return]
 
     zero, true = jnp.zeros((), start.dtype), jnp.array(True)
     point = Point(start, start, zero, steps - 1)
@@ -47,7 +49,7 @@ def finish(problem: Problem, l1: Array, l2: Array, start: Array, steps: Array) -
     return lax.while_loop(lambda state: state.going, iterate, state).point
 
 
-def _step(problem: Problem, l1: Array, l2: Array, state: _State) -> _State:
+def _step(problem: Problem, l1: Array, l2: Array, is_sparse: bool, state: _State) -> _State:
     coef, signs = state.coef, state.signs
     slope = state.point.correlation - l2 * coef
     excess = jnp.abs(slope) - l1 - problem.rounding(coef) / 2
@@ -58,7 +60,9 @@ def _step(problem: Problem, l1: Array, l2: Array, state: _State) -> _State:
     signs = admit(signs, slope, excess, room, state.stationary)
 
     force = jnp.where(signs != 0, slope - l1 * signs, 0)
-    direction = solve_on(problem.design, problem.moments, signs != 0, l2, force)
+    direction = solve_on(
+        problem.design, problem.moments, signs != 0, l2, force, is_sparse=is_sparse
+    )
 
     def curvature(moves: Array) -> Array:
         return problem.curvature(moves) + jnp.square(moves) @ l2
@@ -83,7 +87,7 @@ def admit(signs: Array, slope: Array, excess: Array, room: Array, stationary: Ar
     """
     excess = jnp.where(signs == 0, excess, 0)
     joining = stationary & (excess > 0) & (excess >= excess.max() / 20)
-    joining &= (jnp.cumsum(joining) < room) | (excess == excess.max())
+    joining &= (jnp.cumsum(joining) < room) | (jnp.arange(len(signs)) == jnp.argmax(excess))
     return jnp.where(joining, jnp.sign(slope), signs)
 
 

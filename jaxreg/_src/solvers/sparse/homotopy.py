@@ -10,11 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.floats import epsilon
-from jaxreg._src.linalg.lanes import lane_max
-
-# Rank-one updates wait until this many can be applied by one matrix product.
-_HELD_UPDATES = 32
+from jaxreg._src.solvers.sparse import tableau
 
 
 class Segment(NamedTuple):
@@ -22,14 +18,14 @@ class Segment(NamedTuple):
 
     value: Array
     slope: Array
-    pivots: Array  # the tableau's diagonal: at most −1 if active, from 0 to 1 if not
+    pivots: Array  # the tableau's diagonal
     pull: Array  # weight × sign of each active feature
     top: Array  # the penalty at which the piece begins
 
     @property
     def active(self) -> Array:
         """Which features have a coefficient."""
-        return self.pivots < -0.5
+        return tableau.is_active(self.pivots)
 
     @property
     def line(self) -> Array:
@@ -59,14 +55,6 @@ class _Record(NamedTuple):
     owner: Array  # (k,): which of them holds each
     steps: Array
     open: Array  # (k,): the grid points still below the path
-
-
-class _Held(NamedTuple):
-    """Updates `rate · column columnᵀ` that have yet to be subtracted from the tableau."""
-
-    columns: Array
-    rates: Array
-    filled: Array
 
 
 class _Walk(NamedTuple):
@@ -100,9 +88,8 @@ def follow(
     The walk also ends after `max_pivots`, or where the next event is below `floor`.
     """
     m, k = len(weight), len(grid)
-    position = jnp.arange(m, dtype=jnp.int32)
 
-    def advance(walk: _Walk, matrix: Array, held: _Held | None) -> tuple[_Walk, Array, Array]:
+    def advance(walk: _Walk, column_at: tableau.Columns) -> tuple[_Walk, tableau.Update]:
         segment, record = walk.segment, walk.record
         events = _events(segment, weight, resolution)
         index = lax.argmax(events, 0, jnp.int32)
@@ -116,48 +103,16 @@ def follow(
         )
         going = record.open.any() & (walk.steps < max_pivots) & (event >= floor)
 
-        column = matrix[index]
-        if held is not None:
-            column -= (held.columns[:, index] * held.rates) @ held.columns
-        here, pivot = position == index, segment.pivots[index]
-        rate = jnp.where(going, 1 / pivot, 0)
-        column = jnp.where(here, pivot - jnp.sign(pivot), column)
-        segment = _pivot(segment, column, here & going, index, rate, weight[index])
-        segment = segment._replace(top=jnp.where(going, event, segment.top))
-        return _Walk(segment, record, walk.steps + going, going), column, rate
-
-    def update_at_once(state: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
-        walk, column, rate = advance(*state, None)
-        return walk, state[1] - jnp.outer(column, column * rate)
-
-    def update_in_blocks(state: tuple[_Walk, Array]) -> tuple[_Walk, Array]:
-        walk, matrix = state
-
-        def hold(inner: tuple[_Walk, _Held]) -> tuple[_Walk, _Held]:
-            walk, held = inner
-            walk, column, rate = advance(walk, matrix, held)
-            return walk, _Held(
-                lax.dynamic_update_index_in_dim(held.columns, column, held.filled, 0),
-                lax.dynamic_update_index_in_dim(held.rates, rate, held.filled, 0),
-                held.filled + 1,
-            )
-
-        blank = jnp.zeros((_HELD_UPDATES, m), matrix.dtype)
-        walk, held = lax.while_loop(
-            lambda inner: inner[0].going & (inner[1].filled < _HELD_UPDATES),
-            hold,
-            (walk, _Held(blank, blank[:, 0], jnp.int32(0))),
-        )
-        return walk, matrix - lax.optimization_barrier(held.columns.T * held.rates) @ held.columns
+        update, pivots = tableau.pivot(column_at(index), segment.pivots, index, going)
+        here = going & (jnp.arange(m, dtype=jnp.int32) == index)
+        segment = _turn(segment, update, here, index, weight[index])
+        segment = segment._replace(pivots=pivots, top=jnp.where(going, event, segment.top))
+        return _Walk(segment, record, walk.steps + going, going), update
 
     counts = jnp.zeros(k, jnp.int32)
     record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, grid >= 0)
-    walk, matrix = lax.while_loop(
-        # A walk that has ended stays as it is, so `vmap` need not select between old and new.
-        lambda state: lane_max(state[0].going),
-        update_at_once if m <= 2 * _HELD_UPDATES else update_in_blocks,
-        (_Walk(start.segment, record, jnp.int32(0), record.open.any()), start.matrix),
-    )
+    walk = _Walk(start.segment, record, jnp.int32(0), record.open.any())
+    walk, matrix = tableau.pivot_while(lambda walk: walk.going, advance, walk, start.matrix)
 
     record, segment = walk.record, walk.segment
     lines = record.lines.at[record.owner].get(mode="promise_in_bounds")
@@ -165,7 +120,7 @@ def follow(
     penalty = jnp.where(record.open, segment.top, grid)
     coef = lines[:, 0] + penalty[:, None] * lines[:, 1]
     coef = jnp.where(jnp.abs(coef) > resolution, coef, 0)
-    matrix = jnp.where(jnp.eye(m, dtype=bool), segment.pivots, matrix)
+    matrix = tableau.with_diagonal(matrix, segment.pivots)
     return Path(coef, record.steps, ~record.open, Tableau(matrix, segment), walk.steps)
 
 
@@ -176,27 +131,25 @@ def _events(segment: Segment, weight: Array, resolution: Array) -> Array:
     approach = jnp.where(
         active, jnp.sign(pull) * slope, weight - jnp.sign(value) * slope
     )  # how fast λ closes in on the event
-    # A column that the active ones span may not enter: its pivot would be rounding.
-    possible = jnp.where(active, pull * value < 0, pivots > epsilon(value) ** 0.7)
+    possible = jnp.where(active, pull * value < 0, tableau.may_enter(pivots))
     possible &= (jnp.abs(value) > resolution) | (weight == 0)
     events = jnp.where((approach > 0) & (weight > 0), jnp.abs(value) / approach, jnp.inf)
     return jnp.where(possible, jnp.minimum(events, unbounded(value)), 0)
 
 
-def _pivot(
-    segment: Segment, column: Array, here: Array, index: Array, rate: Array, weight: Array
+def _turn(
+    segment: Segment, update: tableau.Update, here: Array, index: Array, weight: Array
 ) -> Segment:
-    """Move the feature at `index` into or out of the active set; `rate` is 1/pivot, or zero."""
+    """The path's next direction, once the feature at `index` has entered or left."""
+    column, rate = update
     entering = rate > 0
     pull = jnp.where(entering, weight * jnp.sign(segment.value[index]), 0)
     value = segment.value[index] * rate
     slope = (segment.slope[index] - pull) * rate
-    return Segment(
-        jnp.where(here, jnp.where(entering, value, -value), segment.value - column * value),
-        jnp.where(
+    return segment._replace(
+        value=jnp.where(here, jnp.where(entering, value, -value), segment.value - column * value),
+        slope=jnp.where(
             here, jnp.where(entering, slope, segment.pull - slope), segment.slope - column * slope
         ),
-        jnp.where(here, -rate, segment.pivots - jnp.square(column) * rate),
-        jnp.where(here, pull, segment.pull),
-        segment.top,
+        pull=jnp.where(here, pull, segment.pull),
     )

@@ -72,9 +72,12 @@ class Problem(NamedTuple):
 
     def rounding(self, coef: Array) -> Array:
         """How far rounding alone can move each correlation."""
-        length = jnp.sqrt(self.moments.norms)
-        terms = jnp.sqrt(jnp.square(coef) @ self.moments.norms)[..., None]
-        return length * (self.resolution + 4 * epsilon(coef) * terms)
+        size = jnp.sqrt(jnp.square(coef) @ self.moments.norms)[..., None]
+        return jnp.sqrt(self.moments.norms) * self.unit_rounding(size)
+
+    def unit_rounding(self, size: Array) -> Array:
+        """The same for columns of unit norm, whose coefficients have this length."""
+        return self.resolution + 4 * epsilon(size) * size
 
     def drowns(self, coef: Array, l1: Array, l2: Array) -> Array:
         """Whether rounding hides the penalty on more columns than the rows determine.

@@ -1,7 +1,7 @@
 """The LASSO and the elastic net for many penalties: a fast pass, a certificate, and repairs.
 
-The fast pass is the homotopy for the LASSO and proximal gradient for the elastic net. Any lane
-whose certificate fails is finished by the active-set method.
+The fast pass is the homotopy for the LASSO, greedy pivots for one wide LASSO, and proximal gradient
+for the elastic net. Any lane whose certificate fails is finished by the active-set method.
 """
 
 from functools import partial
@@ -32,7 +32,8 @@ from jaxreg._src.solvers.sparse import (
     proximal,
     screening,
     stretches,
-    working_set,
+    wide_fit,
+    wide_path,
 )
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 from jaxreg._src.solvers.sparse.support import solve_on
@@ -52,6 +53,11 @@ class Lanes(NamedTuple):
     l1: Array
     l2: Array | None
     start: Array | None
+
+    @property
+    def from_zero(self) -> bool:
+        """Whether this is a LASSO with no start, whose columns can be admitted one at a time."""
+        return self.start is None and self.l2 is None
 
 
 def wants_gram(design: Design, *, reused: bool) -> bool:
@@ -104,7 +110,7 @@ def _solve_lanes(problem: Problem, lanes: Lanes) -> Solution:
     gap, solved = problem.certify(points, l1, l2)
     points, gap, solved = when(
         jnp.any(live & ~solved),
-        lambda: _repair(problem, points, l1, l2, live & ~solved),
+        lambda: _repair(problem, points, l1, l2, live & ~solved, lanes.from_zero),
         (points, gap, solved),
     )
     coef, rss = points.coef, points.rss
@@ -136,8 +142,9 @@ def _standard_l2(design: Design, l2: Array | None, like: Array) -> Array:
 def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array) -> Point:
     design, gram = problem.design, problem.moments.gram
     n, p = design.shape
-    if lanes.start is None and lanes.l2 is None and (gram is not None or n < p):
-        walk = working_set.follow if gram is None else _whole_path
+    if lanes.from_zero and (gram is not None or n < p):
+        wide = wide_fit.solve if len(l1) == 1 else wide_path.follow
+        walk = wide if gram is None else _whole_path
         penalties = jnp.where(problem.moments.finite, lanes.l1 / design.y_units.unit, jnp.nan)
         return by_shape(
             lambda shape, grid: walk(problem, shape / design.x_units.unit, grid),
@@ -169,7 +176,7 @@ def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:
 
 
 def _repair(
-    problem: Problem, points: Point, l1: Array, l2: Array, pending: Array
+    problem: Problem, points: Point, l1: Array, l2: Array, pending: Array, is_sparse: bool
 ) -> tuple[Point, Array, Array]:
     """Finish the pending lanes from the largest penalty down, each helped by those before."""
     order = jnp.argsort(-l1.sum(axis=1))
@@ -182,7 +189,8 @@ def _repair(
         starts = jnp.stack([own, last, onward, jnp.zeros_like(own)])
         values = problem.objective(starts, l1[lane], l2[lane])
         start = starts[jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))]
-        return active_set.finish(problem, l1[lane], l2[lane], start, points.steps[rank])
+        steps = points.steps[rank]
+        return active_set.finish(problem, l1[lane], l2[lane], start, steps, is_sparse=is_sparse)
 
     points = redo(pending[order], finish, jax.tree.map(lambda leaf: leaf[order], points))
     points = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], points)

@@ -12,15 +12,28 @@ from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.solvers.sparse.problem import most_gathered
 
+_SPARE_COLUMNS = 32
 
-def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
+
+def solve_on(
+    design: Design,
+    moments: Moments,
+    support: Array,
+    l2: Array,
+    vector: Array,
+    *,
+    is_sparse: bool = False,
+) -> Array:
     """Solve on the support, at a cost that follows its size. The result is zero elsewhere.
 
     The matrix is damped by a rounding error. Along a direction in which it is singular, the result
     is thus modest if the system is consistent and very long if not.
+
+    `is_sparse` promises a support of about the number of rows at most, which takes less memory.
     """
-    p = design.shape[1]
-    largest = p if moments.gram is not None else most_gathered(design)
+    n, p = design.shape
+    largest = min(p, n + _SPARE_COLUMNS) if is_sparse else most_gathered(design)
+    largest = largest if moments.gram is None else p
     sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
     scale = support * inverse_root(moments.norms + l2)
     ids = _chosen_first(support)[:largest]
@@ -28,7 +41,7 @@ def solve_on(design: Design, moments: Moments, support: Array, l2: Array, vector
     choice = lane_max(jnp.sum(support.sum() > jnp.array(sizes), dtype=jnp.int32))
     solved = lax.switch(choice, gathered, ids, scale[ids], (scale * vector)[ids])
     result = scale * jnp.zeros_like(vector).at[ids].set(solved)
-    if largest == p:
+    if largest == p or is_sparse:
         return result
     overflow = partial(_woodbury, design, moments, support, l2, jnp.where(support, vector, 0))
     return when(choice == len(sizes), overflow, result)

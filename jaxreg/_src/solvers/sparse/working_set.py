@@ -1,225 +1,87 @@
-"""The LASSO path on wide data, without the full Gram matrix.
+"""A tableau on some of the columns of wide data, whose inactive ones can be exchanged."""
 
-The homotopy runs on a working set of columns. Each round swaps in the columns that are closest to
-entering, walks a stretch of the path, and checks it against every column with one product. A
-stretch that missed a column is walked again, with that column and a shorter stride.
-"""
-
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.columns import column_maxima
-from jaxreg._src.linalg.design import row_major
-from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
-from jaxreg._src.linalg.lanes import select
-from jaxreg._src.solvers.sparse import homotopy
-from jaxreg._src.solvers.sparse.homotopy import Segment, Tableau
-from jaxreg._src.solvers.sparse.problem import Point, Problem
+from jaxreg._src.solvers.sparse.tableau import is_active
 
 _LEAST_CAPACITY, _LEAST_INTAKE = 192, 96
-_GROWTH = 3.25
-_FIRST_STRIDE = 16
 
 
-class _Task(NamedTuple):
-    """The columns of X, and the penalties. All but `features` are for columns of unit norm."""
+class WorkingSet(NamedTuple):
+    """Columns of unit norm, each in a slot."""
 
-    features: Array  # Xᵀ, (p, n)
-    scale: Array  # (p,), to unit norm
-    y: Array
-    cross: Array
-    weight: Array  # of each column's penalty
-    grid: Array  # falling, then NaN
-    lanes: Array  # where each point of the grid came from
-
-
-class _Set(NamedTuple):
     ids: Array  # (m,), p for an empty slot
-    rows: Array  # (m, n)
-    tableau: Tableau
+    rows: Array  # (m, n), the columns themselves
+    matrix: Array  # (m, m), their tableau
+
+    @property
+    def active(self) -> Array:
+        """Which slots have a coefficient."""
+        return is_active(jnp.diagonal(self.matrix))
+
+    def taken(self, values: Array, fill: float = 0) -> Array:
+        """Of one value for each column of X, the one for each slot."""
+        return values.at[self.ids].get(mode="fill", fill_value=fill)
 
 
-class _State(NamedTuple):
-    working: _Set
-    urgency: Array  # (p,): correlation over penalty, here or a stride ahead
-    stride: Array  # pivots allowed in a round
-    done: Array  # grid points solved, from the top
-    pivots: Array
-    rounds: Array
-    points: Point
-
-
-def follow(problem: Problem, weight: Array, grid: Array) -> Point:
-    """The solutions for the penalties `grid · weight`. Lanes where the grid is NaN are skipped."""
-    n, p = problem.design.shape
-    X, y = problem.design.block(problem.design.rows)
-    scale = inverse_root(problem.moments.norms)
-    order = jnp.argsort(jnp.where(grid >= 0, -grid, jnp.inf))
-    cross = problem.moments.cross * scale
-    task = _Task(row_major(X.T), scale, y, cross, weight * scale, grid[order], order)
-    state, count = _begin(task), jnp.sum(grid >= 0, dtype=jnp.int32)
-
-    for capacity, intake in _capacities(min(n, p), p):
-
-        def has_work(state: _State, room: int = capacity - intake) -> Array:
-            fits = state.working.tableau.segment.active.sum() <= room
-            # Rounds are bounded too, since one that fails may make no pivot.
-            spent = jnp.maximum(state.pivots, state.rounds) >= problem.max_steps // 2
-            return (state.done < count) & fits & ~spent
-
-        def run_round(state: _State, intake: int = intake) -> _State:
-            return _round(problem, task, intake, state)
-
-        # Until the first columns are fitted, correlations say little about which enter next.
-        stride = intake // 2 if len(state.working.ids) else min(intake, _FIRST_STRIDE)
-        state = state._replace(working=_grow(state.working, capacity, p), stride=jnp.int32(stride))
-        state = lax.while_loop(has_work, run_round, state)
-
-    return state.points
-
-
-def _begin(task: _Task) -> _State:
-    """An empty working set, above the first event."""
-    (p, n), k, dtype = task.features.shape, len(task.grid), task.y.dtype
-    nothing, zero = jnp.zeros(0, dtype), jnp.int32(0)
-    tableau = homotopy.begin(jnp.diag(nothing), nothing)
-    empty = _Set(jnp.zeros(0, jnp.int32), jnp.zeros((0, n), dtype), tableau)
-    entries = jnp.where(task.weight > 0, jnp.abs(task.cross) / task.weight, 0)
-    urgency = jnp.where(task.weight > 0, ratio(entries, entries.max()), jnp.inf)
-    # A lane that is never solved has no correlations, and so cannot pass for optimal.
-    unknown = jnp.full((k, p), jnp.nan, dtype)
-    points = Point(jnp.zeros_like(unknown), unknown, unknown[:, 0], jnp.zeros(k, jnp.int32))
-    return _State(empty, jnp.where(task.scale > 0, urgency, 0), zero, zero, zero, zero, points)
-
-
-def _capacities(rank: int, p: int) -> list[tuple[int, int]]:
+def capacities(rank: int, p: int, growth: float) -> list[tuple[int, int]]:
     """Growing pairs of capacity and intake per round. The last holds any LASSO solution."""
     intake = min(max(rank // 4, _LEAST_INTAKE), p)
     sizes = [(rank + intake, intake)]
     # A round costs the square of its capacity, and each size compiles anew. So they are few, and
     # are spaced from the last one down, which leaves no long jump before it.
-    while sizes[0][0] >= (2 if len(sizes) == 1 else _GROWTH) * _LEAST_CAPACITY:
-        capacity = max(int(sizes[0][0] / _GROWTH), _LEAST_CAPACITY)
+    while sizes[0][0] >= (2 if len(sizes) == 1 else growth) * _LEAST_CAPACITY:
+        capacity = max(int(sizes[0][0] / growth), _LEAST_CAPACITY)
         sizes.insert(0, (capacity, max(capacity // 4, _LEAST_INTAKE)))
     return sizes
 
 
-def _grow(working: _Set, capacity: int, p: int) -> _Set:
+def empty(y: Array) -> WorkingSet:
+    """A set with no slots."""
+    return WorkingSet(jnp.zeros(0, jnp.int32), y[None][:0], jnp.zeros((0, 0), y.dtype))
+
+
+def grow(working: WorkingSet, capacity: int, p: int) -> WorkingSet:
+    """The set with empty slots added."""
     extra = (0, capacity - len(working.ids))
-    matrix, segment = working.tableau
-    segment = Segment(*(jnp.pad(leaf, extra) for leaf in segment[:-1]), segment.top)  # type: ignore[call-arg]
-    return _Set(
+    return WorkingSet(
         jnp.pad(working.ids, extra, constant_values=p),
         jnp.pad(working.rows, (extra, (0, 0))),
-        Tableau(jnp.pad(matrix, extra), segment),
+        jnp.pad(working.matrix, extra),
     )
 
 
-def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
-    grid = task.grid
-    p, k = len(task.cross), len(grid)
-    working = _swap(task, state.working, state.urgency, intake)
-    inside = jnp.zeros(p, bool).at[working.ids].set(True, mode="drop")
-    urgency = jnp.where(inside & (task.weight == 0), 0, state.urgency)
-    free_waits = jnp.any(jnp.isinf(urgency) & (task.weight == 0))
+def swap(
+    working: WorkingSet, urgency: Array, intake: int, fetch: Callable[[Array], Array]
+) -> tuple[WorkingSet, Array, Array]:
+    """Give the least urgent slots to the most urgent columns, and extend the tableau to them.
 
-    span = min(k, max(14, k // 8))
-    first = jnp.minimum(state.done, k - span)
-    lanes = first + jnp.arange(span, dtype=jnp.int32)
-    window = jnp.where(lanes >= state.done, lax.dynamic_slice_in_dim(grid, first, span), jnp.nan)
-    path = homotopy.follow(
-        working.tableau,
-        task.weight.at[working.ids].get(mode="fill", fill_value=1),
-        window,
-        problem.resolution,
-        state.stride,
-        jnp.where(free_waits, homotopy.unbounded(grid), 0),
-    )
-
-    end = path.end.segment
-    fitted = jnp.concatenate([path.coef, end.line]) @ working.rows
-    residuals = jnp.where(jnp.arange(span + 2)[:, None] <= span, task.y, 0) - fitted
-    # XLA multiplies X by a few vectors three times as fast in this order, if held to it.
-    products = lax.optimization_barrier(task.features @ lax.optimization_barrier(residuals.T))
-    correlations = task.scale * products.T
-    value, slope = correlations[span], correlations[span + 1]
-
-    def pressure(correlation: Array, penalty: Array) -> Array:
-        """Above one where a column should be active."""
-        excess = jnp.maximum(jnp.abs(correlation) - problem.resolution, 0)
-        return jnp.where(excess * task.weight > 0, excess / penalty / task.weight, 0)
-
-    reached = path.reached & (window >= 0)
-    at_lanes = jnp.where(reached[:, None], pressure(correlations[:span], window[:, None]), 0)
-    at_end = pressure(value + end.top * slope, end.top)
-    missed = ~inside & (jnp.maximum(column_maxima(at_lanes), at_end) > 1 + problem.tol / 2)
-    passed = ~missed.any()
-
-    # The next round is expected to lower the penalty by about as much as this one did.
-    lowest = jnp.minimum(end.top, jnp.where(reached, window, jnp.inf).min())
-    ahead = lowest * jnp.clip(lowest / working.tableau.segment.top, 0.6, 0.9)
-    expected = jnp.maximum(at_end, pressure(value + ahead * slope, ahead))
-    # A copy of an active column stays on the verge of entering, and would crowd the others out.
-    spanned = jnp.abs(value) < epsilon(value) ** 0.5 * jnp.abs(end.top * slope)
-    expected = jnp.where(task.weight > 0, jnp.where(spanned, 0, expected), urgency)
-    urgency = jnp.where(passed, expected, urgency + missed * (1 + expected))
-
-    # Taking in a few missed columns mends the stretch. Many mean that it went much too far.
-    shorter = jnp.where(missed.sum() <= 4, path.pivots * 9 // 10, path.pivots // 2)
-
-    solved = jnp.where(reached & passed, task.lanes[lanes], k)
-    found = Point(
-        task.scale
-        * jnp.zeros((span, p), grid.dtype).at[:, working.ids].set(path.coef, mode="drop"),
-        correlations[:span] * jnp.sqrt(problem.moments.norms),
-        jnp.square(residuals[:span]).sum(axis=1),
-        state.pivots + path.steps,
-    )
-    return _State(
-        working._replace(tableau=select(passed, path.end, working.tableau)),
-        urgency,
-        jnp.clip(jnp.where(passed, state.stride * 5 // 4 + 1, shorter), 1, intake),
-        state.done + passed * reached.sum(dtype=jnp.int32),
-        state.pivots + passed * path.pivots,
-        state.rounds + jnp.where(passed, 1, 8).astype(jnp.int32),
-        jax.tree.map(lambda rows, new: rows.at[solved].set(new, mode="drop"), state.points, found),
-    )
-
-
-def _swap(task: _Task, working: _Set, urgency: Array, intake: int) -> _Set:
-    """Give the least urgent slots to the most urgent columns, and extend the tableau to them."""
-    (matrix, segment), p = working.tableau, len(urgency)
+    `fetch(ids)` gives columns as rows, and zeros for an id of p. Also returned are the slots, and
+    the products of their new columns with the active ones, `(intake, m)`.
+    """
+    matrix, active, p = working.matrix, working.active, len(urgency)
     # Only the order matters, and XLA's `top_k` is much faster in float32.
-    urgency = urgency.astype(jnp.float32)
-    held = urgency.at[working.ids].get(mode="fill", fill_value=-1)
-    slots = lax.top_k(jnp.where(segment.active, -jnp.inf, -jnp.minimum(held, 1e30)), intake)[1]
+    urgency = jnp.clip(urgency, -1e30, 1e30).astype(jnp.float32)
+    slots = lax.top_k(jnp.where(active, -jnp.inf, -working.taken(urgency, -jnp.inf)), intake)[1]
     staying = working.ids.at[slots].set(p)
-    rank, ids = lax.top_k(urgency.at[staying].set(-1, mode="drop"), intake)
-    ids = jnp.where(rank >= 0, ids, p)
-    scale = task.scale.at[ids].get(mode="fill", fill_value=0)
-    incoming = task.features.at[ids].get(mode="clip") * scale[:, None]
+    rank, ids = lax.top_k(urgency.at[staying].set(-jnp.inf, mode="drop"), intake)
+    ids = jnp.where(rank > -jnp.inf, ids, p)
+    incoming = fetch(ids)
 
     def placed(old: Array, new: Array) -> Array:
         return old.at[slots].set(new, mode="promise_in_bounds")
 
     rows = placed(working.rows, incoming)
     gram = incoming @ rows.T
-    against_active = jnp.where(segment.active, gram, 0)
+    against_active = jnp.where(active, gram, 0)
     swept = against_active @ matrix
     among_new = gram[:, slots] + swept @ against_active.T
-    edge = (jnp.where(segment.active, 0, gram) - swept).at[:, slots].set(among_new)
+    edge = (jnp.where(active, 0, gram) - swept).at[:, slots].set(among_new)
     # Scattered entry by entry: to scatter whole columns, XLA would transpose the tableau twice.
     across = jnp.arange(len(matrix), dtype=jnp.int32)
     matrix = placed(matrix, edge).at[across, slots[:, None]].set(edge, mode="promise_in_bounds")
-
-    value, slope = segment.line @ against_active.T
-    cross = task.cross.at[ids].get(mode="fill", fill_value=0)
-    segment = segment._replace(
-        value=placed(segment.value, cross - value),
-        slope=placed(segment.slope, -slope),
-        pivots=placed(segment.pivots, jnp.diagonal(among_new)),
-    )
-    return _Set(placed(staying, ids), rows, Tableau(matrix, segment))
+    return WorkingSet(placed(staying, ids), rows, matrix), slots, against_active

@@ -1,0 +1,79 @@
+"""One LASSO on wide data, without the Newton steps that would cover for a fault in it."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+from support import duality_gap, sparse_signal
+
+import jaxreg
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import column_moments, make_design
+from jaxreg._src.solvers.sparse import wide_fit
+from jaxreg._src.solvers.sparse.problem import Problem
+
+N, P = 290, 600  # Two capacities.
+
+
+@jax.jit
+def unrepaired(X, y, weights, shape, strength):
+    design = make_design(Rows(X, y, weights), intercept=True)
+    problem = Problem(design, column_moments(design), 1e-8, 10_000)
+    point = wide_fit.solve(
+        problem, shape / design.x_units.unit, strength[None] / design.y_units.unit
+    )
+    return design.to_user(point.coef[0]), point.steps[0]
+
+
+def sums_of_columns():
+    """A violator is often spanned by the active columns, and can only replace one of them."""
+    X, y = sparse_signal(N, 80, noise=3.0)
+    left, right = np.random.default_rng(1).integers(80, size=(2, P))
+    return X[:, left] + X[:, right] * (np.arange(P) % 2), y
+
+
+def rare_events():
+    rng = np.random.default_rng(2)
+    return 1.0 * (rng.random((N, P)) < 0.01), 1.0 * rng.integers(4, size=N)
+
+
+DATA = {
+    "noisy": lambda: sparse_signal(N, P, noise=3.0),
+    "collinear": lambda: sparse_signal(N, P, correlation=0.99),
+    "sums of columns": sums_of_columns,
+    "rare events": rare_events,
+}
+
+
+@pytest.mark.parametrize("kind", DATA)
+@pytest.mark.parametrize("uneven", [False, True])
+def test_the_optimality_conditions_hold_in_few_pivots(kind, uneven):
+    (X, y), rng = DATA[kind](), np.random.default_rng(3)
+    weights = rng.integers(4, size=N) / 1.5 if uneven else np.ones(N)
+    shape = 10 ** rng.uniform(-1, 1, P) * (np.arange(P) >= 20) if uneven else np.ones(P)
+    centred, target = X - weights @ X / weights.sum(), y - weights @ y / weights.sum()
+    X[weights == 0] = np.nan
+    for strength in np.abs((weights * target) @ centred).max() * np.array([2, 0.1, 1e-2, 1e-4]):
+        coef, pivots = map(np.asarray, unrepaired(X, y, weights, shape, strength))
+        pull, l1 = (weights * (target - centred @ coef)) @ centred, strength * shape
+        assert_allclose(pull[coef != 0], (l1 * np.sign(coef))[coef != 0], atol=1e-7 * strength)
+        assert np.all(np.abs(pull) <= l1 + 1e-7 * strength)
+        assert pivots < 6 * N
+
+
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_without_a_penalty_the_exact_fit_has_the_least_l1_norm(noise):
+    X, y = sparse_signal(40, 300, noise=noise)
+    centred, target = X - X.mean(axis=0), y - y.mean()
+    parts = linprog(np.ones(600), A_eq=np.c_[centred, -centred][1:], b_eq=target[1:]).x
+    assert_allclose(jaxreg.lasso(X, y, 0.0).coef, parts[:300] - parts[300:], atol=1e-8)
+
+
+@pytest.mark.slow
+def test_rows_too_long_for_a_block_are_taken_one_at_a_time():
+    X, y = sparse_signal(30, 10_001)
+    counts = np.arange(30) % 3
+    fit = jaxreg.lasso(X + 100, y, 2.0, weights=counts)
+    assert fit.ok
+    assert duality_gap(X + 100, y, fit, 2.0, weights=counts) < 1e-8
