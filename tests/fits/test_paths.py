@@ -229,6 +229,18 @@ def test_one_fit_to_tall_data_is_optimal_however_many_columns_it_needs(fraction,
     assert np.all(np.abs(pull[coef == 0]) <= l1[coef == 0])
 
 
+def test_one_fit_to_collinear_tall_data_turns_to_pivots():
+    rng = np.random.default_rng(0)
+    X = np.cumsum(rng.standard_normal((700, 300)), axis=1)
+    y = X[:, ::30].sum(axis=1) + 30 * rng.standard_normal(700)
+    for l2 in (0.0, 5.0):
+        l1 = 1e-4 * grid(X, y)[0]
+        prior = jaxreg.priors.ElasticNet(l1=np.full(300, l1), l2=l2)
+        fit = jaxreg.fit(jaxreg.Model(jaxreg.likelihoods.Normal(scale=1.0), prior), X, y)
+        assert duality_gap(X, y, fit, l1, l2) < 1e-8
+        assert fit.steps < 1000
+
+
 def test_running_out_of_steps_is_reported_with_an_honest_gap():
     X, y = KINDS["noise"](*TALL)
     l1 = grid(X, y)[25]

@@ -13,7 +13,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import symmetric
 from jaxreg._src.solvers.sparse import tableau
+from jaxreg._src.solvers.sparse.problem import Point, Problem
 
 # Puts a claim to leave ahead of every claim to enter.
 _FIRST = 1e20
@@ -74,3 +76,16 @@ def descend(
 
     end, matrix = tableau.pivot_while(lambda state: state.going, advance, start, matrix)
     return end, tableau.with_diagonal(matrix, end.diagonal)
+
+
+def from_gram(problem: Problem, l1: Array, l2: Array, rough: Point) -> Point:
+    """Solve afresh for one lane of the elastic net. If that fails, the `rough` point stays."""
+    gram, _, cross, _ = problem.moments
+    assert gram is not None
+    matrix, scale = symmetric.equilibrate(gram + jnp.diag(l2))
+    zero, true, limit = jnp.zeros_like(cross), jnp.array(True), problem.max_steps // 2
+    start = Descent(zero, cross * scale, zero, jnp.diagonal(matrix), rough.steps[0], ~true, true)
+    end, _ = descend(matrix, start, l1 * scale, problem.resolution, limit)
+    coef = jnp.where(jnp.abs(end.coef) > problem.resolution, end.coef * scale, 0)
+    coef = jnp.where(end.stuck | (end.pivots >= limit), rough.coef, coef)
+    return problem.from_gram(coef, end.pivots[None])

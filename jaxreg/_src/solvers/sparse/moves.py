@@ -53,15 +53,25 @@ def step_limit(problem: Problem) -> Array:
     return problem.max_steps // 2
 
 
+def newton_cost(overhead: int, lanes: int, p: int) -> float:
+    """What Newton steps cost a lane, in steps of a method. `overhead` is all but factorising."""
+    return overhead + (16 + p) / lanes
+
+
 def descend(
-    method: Method, overhead: int, problem: Problem, l1: Array, l2: Array, live: Array, start: Point
+    method: Method,
+    rival: Array | float,
+    problem: Problem,
+    l1: Array,
+    l2: Array,
+    live: Array,
+    start: Point,
 ) -> Point:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`.
 
-    Slow lanes are left to Newton steps. The `overhead` is what those cost for a lane besides their
-    factorisations, counted in steps of the method.
+    Slow lanes are left to an exact method, which costs as much as `rival` steps for each.
     """
-    (k, p), (gram, norms, _, target) = l1.shape, problem.moments
+    k, (gram, norms, _, target) = len(l1), problem.moments
     scale, limit = inverse_root(norms), step_limit(problem)
     evaluate = problem.evaluate if gram is None else problem.from_gram
     to_unit, from_unit = scale * inverse_root(target), scale * jnp.sqrt(target)
@@ -82,15 +92,15 @@ def descend(
         return _State(point, memory, pending & ~solved, left, jnp.maximum(state.left, state.most))
 
     def worthwhile(state: _State) -> Array:
-        """Whether, at the rate so far, some lanes will finish sooner than by Newton steps."""
-        steps, newton = state.point.steps, overhead + (16 + p) / k  # for one lane
+        """Whether, at the rate so far, some lanes will finish sooner than by the rival."""
+        steps = state.point.steps
         spent = jnp.max(steps - start.steps)
         share = state.left / jnp.maximum(state.most - state.left, 1)
-        # The first rounds are erratic, and would leave Newton steps a poor start.
-        needed = jnp.where((state.most == 0) | (spent <= 2 * newton), 0, share * spent)
+        # The first rounds are erratic, and would leave the rival a poor start.
+        needed = jnp.where((state.most == 0) | (spent <= 2 * rival), 0, share * spent)
         needed = jnp.sort(jnp.where(state.pending, needed, jnp.inf))
-        # The first lane costs Newton three times as much, having no neighbour to start from.
-        saved = newton * jnp.arange(3, 3 + k, dtype=needed.dtype)
+        # The first lane costs the rival three times as much, having no neighbour to start from.
+        saved = rival * jnp.arange(3, 3 + k, dtype=needed.dtype)
         return jnp.any(needed < saved) & (steps.max() < limit)
 
     unknown = jnp.zeros_like(start.rss)

@@ -13,7 +13,8 @@ from jax import Array, lax
 from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import Design, Moments, gram_of_first
 from jaxreg._src.linalg.floats import ratio
-from jaxreg._src.solvers.sparse import moves, proximal, residual
+from jaxreg._src.linalg.lanes import when
+from jaxreg._src.solvers.sparse import greedy, moves, proximal, residual
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 
 _MAX_ROUNDS = 12
@@ -97,11 +98,23 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         tol=jnp.where(crowded, jnp.maximum(problem.tol, 0.02), problem.tol / 2),
     )
     start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
-    method = residual.method if gram is None else proximal.method
-    found = moves.descend(
-        method, _NEWTON_OVERHEAD, part, l1[:, ids], l2[:, ids], state.pending, start
-    )
+    found = _solve_part(part, size, l1[:, ids], l2[:, ids], state.pending, start)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
     return _State(point, pending, state.rounds + 1)
+
+
+def _solve_part(
+    part: Problem, size: Array, l1: Array, l2: Array, live: Array, start: Point
+) -> Point:
+    """Solve on the chosen columns, of which the first `size` are real."""
+    method = residual.method if part.moments.gram is None else proximal.method
+    if part.moments.gram is None or len(l1) > 1:
+        newton = moves.newton_cost(_NEWTON_OVERHEAD, *l1.shape)
+        return moves.descend(method, newton, part, l1, l2, live, start)
+    # Pivots do not slow down on collinear columns, but no two lanes could share them.
+    pivots = 12 + size.astype(l1.dtype) / 6  # What they cost, in proximal steps.
+    found = moves.descend(method, pivots, part, l1, l2, live, start)
+    slow = live & ~part.certify(found, l1, l2)[1]
+    return when(slow, lambda: greedy.from_gram(part, l1[0], l2[0], found), found)

@@ -151,7 +151,7 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
             penalties,
             p,
         )
-    descend = partial(moves.descend, proximal.method, _NEWTON_OVERHEAD, problem)
+    descend = partial(_descend_on_gram, problem)
     if gram is None:
         descend = partial(screening.descend, problem, has_ridge=lanes.l2 is not None)
     zero = jnp.zeros(len(l1), jnp.int32)
@@ -162,6 +162,11 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
     origin = Point(coef, coef + cross, target + coef[:, 0], zero)
     # Without the Gram matrix, a shorter stretch also screens out more columns.
     return stretches.follow(descend, l1, l2, live, origin, 25 if gram is None else 50)
+
+
+def _descend_on_gram(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
+    newton = moves.newton_cost(_NEWTON_OVERHEAD, *l1.shape)
+    return moves.descend(proximal.method, newton, problem, l1, l2, live, start)
 
 
 def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:
