@@ -53,7 +53,7 @@ def solve_rows(model: Model, data: Data) -> Solved:
     rows, penalty = terms.as_least_squares(model, data)
     reduced = squares.reduce(rows, penalty.loc, model.intercept)
     design = reduced.design
-    if not direct.is_wide(design, penalty.l2):
+    if not direct.is_wide(design.shape, penalty.l2):
         reduced = reduced._replace(
             moments=turns.in_cache(lambda: gram_moments(design), design.rows.X)
         )

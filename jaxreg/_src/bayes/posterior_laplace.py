@@ -90,7 +90,7 @@ def _spread(model: Model, data: Data, curvature: Array, precision: Array) -> Spr
     """Rows of negative curvature, such as a Student-t's outliers, are taken off afterwards."""
     rows = Rows(data.X, data.y, jnp.where(curvature > 0, curvature, 0))
     design = make_design(lax.stop_gradient(rows), model.intercept)
-    moments = None if direct.is_wide(design, precision) else gram_moments(design)
+    moments = None if direct.is_wide(design.shape, precision) else gram_moments(design)
     spread = spread_of(rows, precision, design, moments)
     if type(model.likelihood) in _LOG_CONCAVE:
         return spread

@@ -53,7 +53,7 @@ def _determinants(
     proper = jnp.log1p(signal).sum(axis=1), jnp.zeros(size, jnp.int32)
 
     def unpenalised() -> Determinant:
-        moments = None if direct.is_wide(design, None) else gram_moments(design)
+        moments = None if direct.is_wide(design.shape, None) else gram_moments(design)
         free = spread_of(design.rows, jnp.zeros_like(unit), design, moments)
         log_gain = free.log_gain - log_positive(design.total * design.intercept)
         return jnp.full(size, log_gain), jnp.full(size, free.nullity)

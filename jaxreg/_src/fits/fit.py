@@ -27,8 +27,8 @@ ADVICE = {
     ),
     Status.MAX_STEPS: (
         "The solver stopped short of its tolerance; see fit.optimality. Raise max_steps or tol, "
-        "use float64, or use a stronger prior. Only the last two help if X is wide and an L1 "
-        "penalty is so small that rounding hides it."
+        "use float64, or use a stronger prior. Only the last two help if X is wide and the "
+        "prior is so weak that rounding hides it."
     ),
     Status.DIVERGED: (
         "No finite optimum was found, as happens when the classes are separable or some counts "

@@ -64,12 +64,12 @@ def solve(
 
     def search() -> Outcome:
         outcome = (_anneal if is_rugged else minimise)(fixed, start, solver, limits)
-        if not _may_hide_separation(model, fixed, design):
+        if not _may_hide_separation(model, fixed):
             return outcome
         status = jnp.where(is_separated(fixed, valid), jnp.int32(Status.DIVERGED), outcome.status)
         return outcome._replace(status=status)
 
-    outcome = in_cache(search, fixed.X, lanes_at_once(fixed, design))
+    outcome = in_cache(search, fixed.X, lanes_at_once(fixed))
 
     point = track(objective, outcome.point)
     coef = objective.coef(point)
@@ -100,7 +100,7 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
     )
 
 
-def _may_hide_separation(model: Model, objective: Objective, design: Design) -> bool:
+def _may_hide_separation(model: Model, objective: Objective) -> bool:
     """Whether the penalty can leave some columns free, unseen by the solver.
 
     The check is slow to compile, so one penalty for all the columns goes without it.
@@ -108,7 +108,7 @@ def _may_hide_separation(model: Model, objective: Objective, design: Design) -> 
     l1, l2, _ = terms.penalty_of(model.prior)
     varies = any(penalty is not None and penalty.ndim == 1 for penalty in (l1, l2))
     can_separate = type(model.likelihood) in _SEPARABLE_FAMILIES
-    return varies and can_separate and is_diagonal(objective, design)
+    return varies and can_separate and is_diagonal(objective)
 
 
 def _cold_start(objective: Objective, mean: Array) -> Array:

@@ -46,9 +46,9 @@ class _Answer(NamedTuple):
     deficient: Array
 
 
-def is_wide(design: Design, l2: Array | None) -> bool:
+def is_wide(shape: tuple[int, ...], l2: Array | None) -> bool:
     """Whether to work with the n × n kernel rather than the p × p Gram matrix."""
-    n, p = design.shape
+    n, p = shape
     return p > max(2 * n, 128) and (l2 is None or l2.ndim < 2)
 
 
@@ -59,7 +59,7 @@ def tries_kernel(design: Design, l2: Array | None) -> bool:
     the kernel cannot resolve then go to the Gram matrix, which copes with any units.
     """
     n, p = design.shape
-    return is_wide(design, l2) or (l2 is not None and l2.ndim < 2 and p > max(1.25 * n, 256))
+    return is_wide(design.shape, l2) or (l2 is not None and l2.ndim < 2 and p > max(1.25 * n, 256))
 
 
 def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:
@@ -70,7 +70,7 @@ def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:
         return answer, fits.optimality
 
     def without_kernel(shape: Array, strengths: Array) -> tuple[_Answer, Array]:
-        if moments is None and is_wide(design, None):
+        if moments is None and is_wide(design.shape, None):
             return from_dual(dual.solve(design, shape, strengths))
         precision = standard_precision(design, shape)
         return _solve_tall(

@@ -111,7 +111,7 @@ def _solve(
         def without_kernel() -> tuple[Array, Array]:
             problem = dual.scale_by_prior(lax.optimization_barrier(design), shape, strengths)
             found = dual.tilted_by_svd(design, problem, targets, tilts)
-            if direct.is_wide(design, None):
+            if direct.is_wide(design.shape, None):
                 return found
             # A few huge columns hide the rest from the SVD. The Gram matrix copes with any units.
             squares = jnp.sort(column_squares(problem.Z))

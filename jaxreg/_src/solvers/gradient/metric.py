@@ -65,19 +65,20 @@ def weigh_by_curvature(objective: Objective, eta: Array, first: Array, second: A
     return Design(Rows(objective.X, eta, curvature), x_units, y_units, total, objective.intercept)
 
 
-def is_diagonal(objective: Objective, design: Design) -> bool:
+def is_diagonal(objective: Objective) -> bool:
     """Whether the metric is only the diagonal of the curvature.
 
     An L1 term needs that, since its proximal map must act on one coefficient at a time.
     """
-    return objective.l1 is not None or (direct.is_wide(design, objective.l2) and not objective.flat)
+    is_wide = direct.is_wide(objective.X.shape, objective.l2)
+    return objective.l1 is not None or (is_wide and not objective.flat)
 
 
 def whitening(objective: Objective, point: Array, design: Design) -> tuple[Metric, Conditioning]:
     """The metric at a point, given the design weighted by its curvature."""
-    if is_diagonal(objective, design):
+    if is_diagonal(objective):
         root, conditioning = _diagonal_root(objective, point, design)
-    elif direct.is_wide(design, objective.l2):
+    elif direct.is_wide(design.shape, objective.l2):
         root, conditioning = _root_from_rows(objective, point, design)
     else:
         root, conditioning = _root_from_gram(objective, point, design)

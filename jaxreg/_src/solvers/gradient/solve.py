@@ -6,16 +6,22 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.solvers.gradient import newton
+from jaxreg._src.solvers.gradient import kernel_newton, sparse_newton
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
 from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.surrogate import make_surrogate
-from jaxreg._src.solvers.gradient.survey import Slope, Survey, bound_by_prior, measure, survey
+from jaxreg._src.solvers.gradient.survey import (
+    Slope,
+    Survey,
+    bound_by_prior,
+    hides_prior,
+    measure,
+    survey,
+)
 from jaxreg._src.solvers.pieces import lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import SMALL_DATA
@@ -25,8 +31,8 @@ _LBFGS = optax.lbfgs(linesearch=BRACKETING)
 _MAX_STEPS = 50_000
 _MAX_SHORT_ROUNDS = 60
 _STEPS_PER_ROUND = 2000
-_FIRST_SPARSE_ROUND = 50
-_MAX_PROXIMAL_NEWTON_STEPS = 100
+_FIRST_DIAGONAL_ROUND = 50
+_MAX_NEWTON_STEPS = 100
 # With the whole curvature and a line search, a slow round means that the metric has gone stale.
 _STEPS_PER_NEWTON_ROUND = 25
 # A point that is still drifting after this many finished rounds is chasing an optimum at infinity.
@@ -53,7 +59,9 @@ class _Progress(NamedTuple):
     chases: Array  # rounds that met their target, or cut the gradient by a factor of 1e5
     reach: Array  # distance to the optimum per unit of gradient, as last observed
     step: Array  # of the proximal map, shortened whenever it has gone uphill
-    newton_from: Array  # the count of steps from which proximal Newton steps are due
+    newton_from: Array  # the count of steps from which Newton steps are due
+    after_newton: Array  # whether the last round was of Newton steps
+    settled: Array  # whether kernel Newton steps have vouched for the coefficients
 
 
 class _State(NamedTuple):
@@ -73,19 +81,21 @@ def minimise(
 ) -> Outcome:
     """Minimise from `start`, which it took `steps` to reach.
 
-    With no optimiser chosen it is L-BFGS, which under an L1 term takes turns with Newton steps.
+    With no optimiser chosen it is L-BFGS, taking turns with Newton steps if the metric is diagonal.
     """
     solver = chosen or _LBFGS
-    zero, one = jnp.int32(0), jnp.ones((), start.dtype)
+    zero, one, false = jnp.int32(0), jnp.ones((), start.dtype), jnp.array(False)
     tol = one * (1e-9 if epsilon(one) < 1e-10 else 1e-5) if limits.tol is None else limits.tol
     max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
+    by_kernel = kernel_newton.serves(objective)
+    has_newton = by_kernel or (chosen is None and objective.l1 is not None)
 
     def run_round(state: _State) -> _State:
         slope = measure(objective, state.progress.point)
         if not _gains_by_bound(objective, slope, solver):
             return survey_and_advance(state, slope, None)
         bound, steady = bound_by_prior(objective, slope)
-        done = _State(state.progress, bound / slope.size, zero + Status.OK, zero, jnp.array(False))
+        done = _State(state.progress, bound / slope.size, zero + Status.OK, zero, false)
         proved = steady & (done.optimality <= tol)
         return when(~proved, lambda: survey_and_advance(state, slope, bound), done)
 
@@ -93,16 +103,24 @@ def minimise(
         here = survey(objective, slope, tidy=state.progress.steps == steps)
         progress = state.progress._replace(point=here.point)
         status = _status(here, state, tol)
-        going = (status == Status.MAX_STEPS) & (progress.steps < max_steps)
+        going = status == Status.MAX_STEPS
+        due = (chosen is None) & (progress.steps >= progress.newton_from)
+        if is_diagonal(objective):
+            unsure = (status == Status.OK) & ~_is_settled(objective, slope, here, progress, tol)
+            status, due = jnp.where(unsure, jnp.int32(Status.MAX_STEPS), status), due | unsure
+            going |= unsure & has_newton & ~progress.after_newton
+        going &= progress.steps < max_steps
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
         length = _round_length(objective, here, solver, progress.steps - steps)
         budget = jnp.minimum(max_steps - progress.steps, length)
         goal, descending = _goal(here, tol, bound), going
-        if chosen is None and objective.l1 is not None:
-            due = going & (progress.steps >= progress.newton_from)
+        if has_newton:
+            due &= going
             left, descending = due * (max_steps - progress.steps), going & ~due
-            progress = when(due, lambda: _take_newton(objective, progress, tol, left), progress)
+            progress = when(
+                due, lambda: _take_newton(objective, slope, here, progress, tol, left), progress
+            )
         progress = when(
             descending,
             lambda: _advance(objective, here, progress, solver, goal, descending * budget),
@@ -112,17 +130,17 @@ def minimise(
             progress, here.optimality, status, jnp.minimum(here.nullity, state.nullity), going
         )
 
-    newton_from = zero + steps + newton.patience(objective)
-    progress = _Progress(start, zero + steps, zero, zero, one, one / 2, newton_from)
+    newton_from = zero + steps + (kernel_newton if by_kernel else sparse_newton).patience(objective)
+    progress = _Progress(start, zero + steps, zero, zero, one, one / 2, newton_from, false, false)
     state = _State(progress, one, zero, zero + len(start), jnp.array(True))
     end = lax.while_loop(lambda state: state.going, run_round, state)
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
 
 
-def lanes_at_once(objective: Objective, design: Design) -> int:
+def lanes_at_once(objective: Objective) -> int:
     """How many fits of a sweep to run together, sharing each pass over X."""
-    n, p = design.shape
-    roots = 0 if is_diagonal(objective, design) else 4 * p * min(n, p)
+    n, p = objective.X.shape
+    roots = 0 if is_diagonal(objective) else 4 * p * min(n, p)
     each = 8 * n + 32 * p + roots + 4 * min(n * p, SMALL_DATA)
     return lanes_that_fit(objective.X, each, _SWEEP_ELEMENTS)
 
@@ -132,7 +150,7 @@ def _gains_by_bound(
 ) -> bool:
     """Whether a few more steps cost less than the Gram matrix that would confirm the last one."""
     is_ridge = objective.l2 is not None and objective.l2.ndim == 1
-    is_costly = len(objective.unit) > _FEW_COLUMNS and not is_diagonal(objective, slope.design)
+    is_costly = len(objective.unit) > _FEW_COLUMNS and not is_diagonal(objective)
     return is_ridge and is_costly and has_line_search(solver, slope.point)
 
 
@@ -153,10 +171,11 @@ def _round_length(
     if here.metric.root.ndim == 2:
         # A fresh metric costs as much as one step for every 16 columns or so.
         return _STEPS_PER_NEWTON_ROUND + len(here.point) // 16
-    if objective.l1 is None:
+    if objective.l1 is None and not (solver is _LBFGS and kernel_newton.serves(objective)):
         return _STEPS_PER_ROUND
+    first = kernel_newton.patience(objective) if objective.l1 is None else _FIRST_DIAGONAL_ROUND
     # The curvature changes most at first. Later a restart would only lose speed, so rounds double.
-    return jnp.minimum(_FIRST_SPARSE_ROUND + taken, _STEPS_PER_ROUND)
+    return jnp.minimum(first + taken, _STEPS_PER_ROUND)
 
 
 def _status(here: Survey, state: _State, tol: Array) -> Array:
@@ -169,12 +188,32 @@ def _status(here: Survey, state: _State, tol: Array) -> Array:
     return jnp.where(lost, Status.DIVERGED, status).astype(jnp.int32)
 
 
-def _take_newton(objective: Objective, progress: _Progress, tol: Array, left: Array) -> _Progress:
+def _is_settled(
+    objective: Objective, slope: Slope, here: Survey, progress: _Progress, tol: Array
+) -> Array:
+    """Whether the prior has had its say, which a short step in a diagonal metric does not show."""
+    if kernel_newton.serves(objective):
+        return progress.settled | kernel_newton.is_settled(objective, slope, here, tol)
+    return ~hides_prior(objective, slope, here.metric, tol**0.2)
+
+
+def _take_newton(
+    objective: Objective, slope: Slope, here: Survey, progress: _Progress, tol: Array, left: Array
+) -> _Progress:
     """One run of Newton steps. If that is not enough, the optimiser has the next turn."""
-    budget = jnp.minimum(left, _MAX_PROXIMAL_NEWTON_STEPS)
-    point, taken = newton.approach(objective, progress.point, tol, budget)
+    budget = jnp.minimum(left, _MAX_NEWTON_STEPS)
+    if objective.l1 is None:
+        point, taken, settled = kernel_newton.approach(objective, here, slope.design, tol, budget)
+        progress = progress._replace(settled=settled)
+    else:
+        point, taken = sparse_newton.approach(objective, here, tol, budget)
     steps = progress.steps + taken
-    return progress._replace(point=point, steps=steps, newton_from=steps + _FIRST_SPARSE_ROUND)
+    return progress._replace(
+        point=point,
+        steps=steps,
+        newton_from=steps + _FIRST_DIAGONAL_ROUND,
+        after_newton=jnp.array(True),
+    )
 
 
 def _advance(
@@ -200,6 +239,7 @@ def _advance(
     return progress._replace(
         point=jnp.where(sound, landed, here.point),
         steps=progress.steps + taken,
+        after_newton=jnp.array(False),
         short_rounds=progress.short_rounds + (taken < budget),
         chases=progress.chases + (sound & finished),
         reach=jnp.where(sound & (reach > 0), jnp.clip(reach, 0.1, 1e4), progress.reach / 4),

@@ -32,6 +32,11 @@ class Slope(NamedTuple):
     misfit: Array
     size: Array  # of the predictor's spread and the residuals together
 
+    @property
+    def pull(self) -> Array:
+        """Minus the gradient in the coefficients, when the level follows them."""
+        return self.design.x_units.shift * self.gradient[-1] - self.gradient[:-1]
+
 
 class Bound(NamedTuple):
     """On the Newton step."""
@@ -46,6 +51,7 @@ class Survey(NamedTuple):
     point: Array
     eta: Array
     metric: Metric
+    lengths: Array  # of the columns, weighted by curvature
     nullity: Array | int
     newton: Array  # the Newton step or, with an L1 term, the proximal gradient step
     size: Array
@@ -93,7 +99,18 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
         ~jnp.all(jnp.abs(objective.effect(metric.move(step))) <= _DRIFT * scale)
         for step, scale in [(newton, common + own), (noise, allowed)]
     )
-    return Survey(point, eta, metric, columns.nullity, newton, size, rounding, drifting, blind)
+    return Survey(
+        point,
+        eta,
+        metric,
+        columns.lengths,
+        columns.nullity,
+        newton,
+        size,
+        rounding,
+        drifting,
+        blind,
+    )
 
 
 def bound_by_prior(objective: Objective, slope: Slope) -> Bound:
@@ -110,6 +127,21 @@ def bound_by_prior(objective: Objective, slope: Slope) -> Bound:
     length = jnp.linalg.norm(whitened)
     shift = jnp.linalg.norm(whitened[:-1] * metric.root * unit)  # of a typical row's predictor
     return Bound(length, shift <= _DRIFT * slope.size / jnp.sqrt(design.total))
+
+
+def hides_prior(objective: Objective, slope: Slope, metric: Metric, share: Array) -> Array:
+    """Whether the slope left is over this share of the prior's, on more columns than rows.
+
+    Many coefficients then fit the rows equally well, and the prior has yet to choose among them.
+    The metric must be diagonal.
+    """
+    offset, scale = slope.point[:-1], metric.root
+    l1 = jnp.zeros_like(offset) if objective.l1 is None else objective.l1
+    left = jnp.abs(slope.pull - l1 * jnp.sign(offset)) - l1 * (offset == 0)
+    smooth = jnp.abs(jax.grad(objective.prior_part)(slope.point)[:-1]) * scale
+    force = l1 * scale + ratio(smooth.sum(), jnp.sum(smooth > 0, dtype=scale.dtype))
+    hidden = (scale > 0) & (force > 0) & (force * share < jnp.max(left * scale))
+    return hidden.sum() > jnp.count_nonzero(objective.weights) - objective.intercept
 
 
 def _whitened_noise(scores: Array, metric: Metric, spreads: Array) -> Array:

@@ -72,11 +72,11 @@ def _preconditioner(known: _Known) -> Linear:
     objective, point, moving = known
     eta = objective.predictor(point)
     design = weigh_by_curvature(objective, eta, *objective.row_derivatives(eta))
-    if not is_diagonal(objective, design):
+    if not is_diagonal(objective):
         metric = whitening(objective, point, design)[0]
         return lambda residual: metric.move(metric.whiten(residual))
 
-    moments = (column_moments if direct.is_wide(design, None) else gram_moments)(design)
+    moments = (column_moments if direct.is_wide(design.shape, None) else gram_moments)(design)
     unit, mean = objective.unit, design.x_units.shift
     l2 = standard_precision(design, prior_curvature(objective, point))
 

@@ -1,0 +1,108 @@
+"""Proximal Newton steps, for an objective with an L1 term.
+
+Each step solves the LASSO that the local curvature defines, on the columns in use and those closest
+to entering. Unlike gradient steps, these do not slow down on collinear or wide data.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.linalg.design import Design, gram_of_first
+from jaxreg._src.linalg.floats import ratio
+from jaxreg._src.linalg.lanes import lane_max
+from jaxreg._src.solvers.gradient import newton
+from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.gradient.survey import Slope, Survey, hides_prior, measure
+from jaxreg._src.solvers.sparse.quadratic import Quadratic, best_move
+from jaxreg._src.solvers.turns import in_turn
+
+_MOST_COLUMNS = 1024
+# Lanes of a `vmap` may each hold a Hessian of this many columns. With more, they take turns.
+_FEW_COLUMNS = 32
+_MOST_UNSEEN = 20
+
+
+class _State(NamedTuple):
+    point: Array
+    steps: Array
+    unseen: Array  # steps in a row that gained too little to measure
+    going: Array
+
+
+def patience(objective: Objective) -> int:
+    """How many steps L-BFGS gets first."""
+    n, p = objective.X.shape
+    if p <= n:  # A few hundred cost less than Newton's few.
+        return 100 + _capacity(objective) // 2
+    # A strong ridge term makes L-BFGS quick, and keeps too many columns for Newton steps.
+    return 0 if objective.l2 is None else 100
+
+
+def approach(objective: Objective, here: Survey, tol: Array, budget: Array) -> tuple[Array, Array]:
+    """The point at which the steps stop gaining, and how many there were."""
+
+    def step(state: _State) -> _State:
+        slope = measure(objective, state.point)
+        point, length, gains = newton.take(
+            objective, slope, _move(objective, slope, state.going), tol
+        )
+        # The objective cannot see what a faint penalty gains, so a few steps are taken on trust.
+        unseen = jnp.where(gains, 0, state.unseen + 1)
+        faint = hides_prior(objective, slope, here.metric, jnp.sqrt(tol))
+        going = gains | (faint & (length > 0) & (unseen < _MOST_UNSEEN))
+        going &= (state.steps + 1 < budget) & _has_room(objective, point)
+        return _State(point, state.steps + 1, unseen, going)
+
+    zero = jnp.int32(0)
+    state = _State(here.point, zero, zero, (budget > 0) & _has_room(objective, here.point))
+    end = lax.while_loop(lambda state: state.going, step, state)
+    return end.point, end.steps
+
+
+def _capacity(objective: Objective) -> int:
+    """The most columns in a step. Only a ridge term can keep more of them than there are rows."""
+    n, p = objective.X.shape
+    return min(p, (n if objective.l2 is None else 3 * n) + 32, _MOST_COLUMNS)
+
+
+def _has_room(objective: Objective, point: Array) -> Array:
+    capacity = _capacity(objective)
+    return (jnp.count_nonzero(point[:-1]) < capacity) | (capacity == len(objective.unit))
+
+
+def _move(objective: Objective, slope: Slope, wanted: Array) -> Array:
+    """The move of the coefficients to the minimum of the local model."""
+    assert objective.l1 is not None
+    design, coef, pull, unit = slope.design, slope.point[:-1], slope.pull, objective.unit
+    pressure = jnp.minimum(ratio(jnp.abs(pull), objective.l1), 1e30)  # Below a column in use.
+    urgency = jnp.where(coef != 0, jnp.inf, pressure)
+    ids = lax.top_k(urgency.astype(jnp.float32), _capacity(objective))[1]
+    # Far from the optimum, many more columns want to enter than ever will.
+    used = jnp.count_nonzero(coef)
+    count = wanted * jnp.minimum(jnp.sum(urgency > 0.9), used + used // 2 + 24)
+
+    l2 = jnp.zeros_like(coef) if objective.l2 is None else objective.l2 / unit / unit
+    terms = jnp.stack([coef * unit, pull / unit, objective.l1 / unit, l2])[:, ids]
+    terms = jnp.where(jnp.arange(len(ids)) < count, terms, 0)
+    solve = _solve_on_first if len(ids) <= _FEW_COLUMNS else in_turn(_solve_on_first)
+    return jnp.zeros_like(coef).at[ids].set(solve(design, ids, count, terms)) / unit
+
+
+def _solve_on_first(design: Design, ids: Array, count: Array, terms: Array) -> Array:
+    """The move of the first `count` of the columns `ids`, at a cost that follows their number."""
+    coef, pull, l1, l2 = terms
+    # Each size is slow to compile, and tall data seldom comes here.
+    shifts = (2, 1) if design.shape[1] > design.shape[0] else ()
+    sizes = [len(ids) >> shift for shift in shifts if len(ids) >> shift >= 48] + [len(ids)]
+    choice = lane_max(jnp.sum(count > jnp.array(sizes[:-1]), dtype=jnp.int32))
+
+    def solve() -> Array:
+        hessian = gram_of_first(design, ids, sizes, choice) + jnp.diag(l2)
+        rank = jnp.where(l2.any(), len(ids), design.most_rank)
+        model = Quadratic(hessian, coef, pull, l1, jnp.arange(len(ids)) < count, rank)
+        return best_move(model, sizes, choice)
+
+    move: Array = lax.cond(lane_max(count > 0), solve, lambda: jnp.zeros_like(coef))
+    return move
