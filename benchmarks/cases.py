@@ -114,6 +114,7 @@ CASES = {
     "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "one-lasso-large": _on(_ONE, "seed 5", _made(1_000, 5_000, seed=5)),
     "one-lasso-very-wide": _on(_ONE, "seed 9", _made(200, 30_000, seed=9)),
+    "one-lasso-collinear": _on(_ONE, "seed 2, ρ = 0.99", _made(2_000, 1_000, seed=2, rho=0.99)),
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
@@ -125,6 +126,9 @@ CASES = {
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),
+    "logistic-wide-collinear": _on(
+        _LOGISTIC, "seed 2, ρ = 0.99", _made(1_000, 5_000, seed=2, rho=0.99)
+    ),
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
     "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
     "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
