@@ -185,6 +185,7 @@ def test_the_gradient_in_every_input_equals_finite_differences():
     assert_gradient(mean, (padded, Y, W * (np.arange(N) != 5), SCALE, LOC, np.array(1.5)))
 
 
+@pytest.mark.slow
 def test_sharded_rows_give_the_same_folds():
     mesh = jax.make_mesh((2,), ("rows",))
     sharded = jax.device_put((X, Y, W), NamedSharding(mesh, PartitionSpec("rows")))

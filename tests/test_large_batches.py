@@ -90,7 +90,8 @@ def test_full_rank_singular_and_invalid_lanes_keep_their_answers_among_hundreds(
         np.testing.assert_allclose(many[0][lanes], expected, rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("data_outside", [slow(True), False])
+@pytest.mark.slow
+@pytest.mark.parametrize("data_outside", [True, False])
 def test_many_data_sets_and_a_sweep_nest_either_way(data_outside):
     rng = np.random.default_rng(0)
     X, y, l2 = rng.normal(size=(70, 1000, 4)), rng.normal(size=(70, 1000)), np.array([1, 1e2, 1e4])

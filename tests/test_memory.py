@@ -68,7 +68,8 @@ def test_a_long_sweep_holds_less_than_one_more_x(fit):
     assert copies_of_x(fit, (10**4,)) < 1
 
 
+@pytest.mark.slow
 @on_cpu
-@pytest.mark.parametrize("grid", [(25, 40), slow((1_000,))])
+@pytest.mark.parametrize("grid", [(25, 40), (1_000,)])
 def test_a_long_optax_sweep_holds_a_centred_x_and_one_batch(grid):
     assert copies_of_x(logistic, grid) < 3.5

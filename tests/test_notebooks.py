@@ -43,7 +43,7 @@ CLAIMS = {
     """,
 }
 
-LONGEST = "1_curve_fitting", "2_priors_and_sparsity"
+LONGEST = "1_curve_fitting", "2_priors_and_sparsity", "3_batches_and_gradients"
 RUNS = [slow(path) if path.stem in LONGEST else path for path in NOTEBOOKS]
 
 

@@ -10,7 +10,6 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from posterior_support import TALL, WIDE, rows, stacked, with_ones
 from scipy import integrate, special, stats
-from support import slow
 
 import jaxreg
 from jaxreg import Params, Status, likelihoods, priors
@@ -48,9 +47,10 @@ def test_logistic_regression_has_the_standard_errors_of_statsmodels():
     assert post.status == Status.DIVERGED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "prior"),
-    [(TALL, Cauchy(0.3)), slow(WIDE, priors.Normal(scale=0.05, loc=0.1))],
+    [(TALL, Cauchy(0.3)), (WIDE, priors.Normal(scale=0.05, loc=0.1))],
     ids=["tall", "wide"],
 )
 def test_negative_curvature_is_kept(shape, prior):
@@ -72,6 +72,7 @@ def test_negative_curvature_is_kept(shape, prior):
     assert_allclose(post.log_prob(Params(mode[:-1] + 0.1, mode[-1] + 0.1)), law.logpdf(mode + 0.1))
 
 
+@pytest.mark.slow
 def test_the_approximate_evidence_has_the_slope_of_its_formula():
     X, y, _ = rows((12, 2))
     y, A = abs(y), with_ones(X)

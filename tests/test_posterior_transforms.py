@@ -18,7 +18,6 @@ from posterior_support import (
     stacked,
 )
 from scipy.linalg import hadamard
-from support import slow
 
 import jaxreg
 from jaxreg import Status, priors
@@ -30,7 +29,8 @@ def digest(post, new):
     return post.log_evidence + (predictive.mean * predictive.scale).sum()
 
 
-@pytest.mark.parametrize("wide", [False, slow(True)], ids=["tall", "wide"])
+@pytest.mark.slow
+@pytest.mark.parametrize("wide", [False, True], ids=["tall", "wide"])
 def test_two_derivatives_are_right_where_all_singular_values_tie(wide):
     X = hadamard(256)[1:7, 1:] if wide else hadamard(8)[:, 1:4]
     X, y = X.astype(float), np.sin(np.arange(len(X)))
@@ -69,6 +69,7 @@ def test_a_second_derivative_through_a_scan_matches_finite_differences():
     assert_allclose(slope(0.5)[1], (slope(0.50001)[0] - slope(0.49999)[0]) / 2e-5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_each_lane_of_a_sweep_is_its_own_posterior_or_is_invalid():
     X, y, weights = rows((40, 32))  # Columns enough for the lanes to share a spectrum.
     post = jaxreg.sweep(

@@ -116,6 +116,7 @@ def test_relevance_determination_prunes_and_reaches_the_maximum(unit):
     assert tuned.value["scale"].min() < 1e-4 * unit
 
 
+@pytest.mark.slow
 def test_a_classifier_is_tuned_by_the_laplace_approximation():
     labels, A = np.median(Y) < Y, np.c_[X, np.ones(N)]
 
@@ -136,6 +137,7 @@ def test_a_classifier_is_tuned_by_the_laplace_approximation():
     assert_allclose(tuned.objective, -best, 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e-6])
 def test_leave_one_out_tunes_a_penalty_for_each_group(unit):
     group = np.arange(P) // 3
@@ -150,6 +152,7 @@ def test_leave_one_out_tunes_a_penalty_for_each_group(unit):
     assert_allclose(tuned.objective, (reached * unit**2 + np.log(2 * np.pi)) / 2, 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [1.0, 1e5], ids=["some active", "none active"])
 def test_folds_tune_a_lasso_penalty_for_each_feature(start):
     X, y, _ = problem(160, 30)
@@ -199,6 +202,7 @@ def test_a_batch_equals_its_problems_one_by_one():
         assert_allclose(np.array(tuned.value)[:, lane], tune(y=targets[lane]).value, 1e-8)
 
 
+@pytest.mark.slow
 def test_each_design_in_a_batch_gets_its_own_maximum(dtype):
     orthogonal = np.linalg.qr(X - X.mean(axis=0))[0] * N**0.5
     designs = [

@@ -194,6 +194,7 @@ def differences(name):
 MOSTLY_LASSO = some_slow(PENALISED, set(PENALISED) - {"lasso"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MOSTLY_LASSO)
 def test_the_hessian_of_a_scan_of_sweeps_matches_finite_differences(name):
     def total(grid):

@@ -142,7 +142,8 @@ def test_a_network_is_trained_through_an_inner_ridge_fit():
     assert errors[-1] < 0.05
 
 
-@pytest.mark.parametrize("where", ["prior", slow("likelihood"), slow("solver")])
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["prior", "likelihood", "solver"])
 def test_a_derivative_reaches_an_array_that_a_density_closes_over(where):
     X, y = np.array([[1.0], [2.0], [-1.0]]), np.array([1.0, 3.0, 0.5])
 

@@ -27,6 +27,7 @@ def by_qr(X, y, l2):
     return linalg.solve_triangular(r, (y - y.mean()) @ q[:N]) / length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("largest", [1, 1e3, 1e6, 1e15])
 def test_a_sweep_is_exact_whatever_the_unit_of_a_column(largest, dtype):
     X, y = map(dtype, data(largest))

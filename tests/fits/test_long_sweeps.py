@@ -45,6 +45,7 @@ def test_the_sparse_solver_closes_every_gap(l2_per_l1):
     assert duality_gap(X, y, fits, l1, (l2_per_l1 or 0) * l1).max() < 1e-8
 
 
+@pytest.mark.slow
 def test_logistic_fits_are_stationary():
     X, y = sparse_signal(400, 70, correlation=0.5, noise=3.0)
     y = (y > y.mean()).astype(float)

@@ -151,6 +151,7 @@ def test_many_columns_are_fitted_under_strong_weak_and_partial_priors(kind, dtyp
         assert_optimal(model, X, y, fit, WEIGHTS + 1, tol=1e-6 if dtype is np.float64 else 1e-2)
 
 
+@pytest.mark.slow
 def test_the_optimality_of_many_columns_never_understates_the_newton_step():
     X, y = draw("logistic", p=MANY)
     rows, scales = np.c_[X + 3, ONES], np.geomspace(0.01, 30, 6)

@@ -205,7 +205,8 @@ def test_l1_grid_falls_from_the_least_penalty_that_zeroes_everything(kind, shape
     assert jaxreg.lasso(X, y, found[0] * (1 - 1e-6)).coef.any()
 
 
-@pytest.mark.parametrize("shape", [slow(TALL), VERY_WIDE], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [TALL, VERY_WIDE], ids=str)
 def test_a_long_shuffled_elastic_net_path_gives_each_lane_its_own_fit(shape):
     X, y = sparse_signal(*shape, correlation=0.3)
     rng = np.random.default_rng(0)

@@ -26,6 +26,7 @@ def assert_limit_or_flagged(status, values, limit, dtype):
         assert_allclose(value, limit, 1e-9 if dtype is np.float64 else 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(40, 6), (12, 30)])
 def test_a_sweep_that_pins_one_coefficient_fits_the_others(dtype, shape):
     X, y, _ = problem(*shape)
@@ -40,6 +41,7 @@ def test_a_sweep_that_pins_one_coefficient_fits_the_others(dtype, shape):
     assert_limit_or_flagged(fits.status, np.asarray(fits.coef[:, 1:]), coef, dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(40, 6), (12, 30)])
 def test_leave_one_out_tends_to_the_mean_of_the_other_rows(dtype, shape):
     X, y, _ = problem(*shape)

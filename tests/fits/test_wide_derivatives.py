@@ -61,9 +61,10 @@ def errors(inputs, free=0):
     return np.max(relative, axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l2", [1e-6, 1e-2, 1e4])
 @pytest.mark.parametrize("design", ["plain", "units"])
-@pytest.mark.parametrize("p", some_slow([30, 200], [200]))
+@pytest.mark.parametrize("p", [30, 200])
 def test_float32_derivatives_keep_three_digits_at_any_penalty(p, design, l2):
     inputs = [np.float32(leaf) for leaf in (*data(design, p), l2)]
     assert errors(inputs).max() < 1e-3
