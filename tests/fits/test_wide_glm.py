@@ -73,6 +73,13 @@ def test_large_counts_make_an_ordinary_prior_weak():
     assert error(fit, exact_coef("poisson", X, y, np.ones(P))) < 1e-7
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [priors.Normal, priors.Laplace])
+def test_a_tolerance_below_rounding_is_met_at_rounding(prior):
+    X, y = map(np.float32, draw("poisson", N, P))
+    assert jaxreg.fit(Model(LIKELIHOODS["poisson"], prior(scale=0.3)), X, y, tol=1e-15).ok
+
+
 def test_a_prior_that_rounding_hides_is_reported():
     X, y = draw("poisson", N, P)
     with pytest.warns(UserWarning, match="MAX_STEPS.*rounding hides it"):

@@ -87,6 +87,8 @@ def minimise(
     zero, one, false = jnp.int32(0), jnp.ones((), start.dtype), jnp.array(False)
     tol = one * (1e-9 if epsilon(one) < 1e-10 else 1e-5) if limits.tol is None else limits.tol
     max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
+    # Unlike `optimality`, what judges the prior's part makes no allowance for rounding.
+    reachable = jnp.maximum(tol, epsilon(one) ** 0.75)
     by_kernel = kernel_newton.serves(objective)
     has_newton = by_kernel or (chosen is None and objective.l1 is not None)
 
@@ -106,7 +108,8 @@ def minimise(
         going = status == Status.MAX_STEPS
         due = (chosen is None) & (progress.steps >= progress.newton_from)
         if is_diagonal(objective):
-            unsure = (status == Status.OK) & ~_is_settled(objective, slope, here, progress, tol)
+            settled = _is_settled(objective, slope, here, progress, reachable)
+            unsure = (status == Status.OK) & ~settled
             status, due = jnp.where(unsure, jnp.int32(Status.MAX_STEPS), status), due | unsure
             going |= unsure & has_newton & ~progress.after_newton
         going &= progress.steps < max_steps
@@ -119,7 +122,9 @@ def minimise(
             due &= going
             left, descending = due * (max_steps - progress.steps), going & ~due
             progress = when(
-                due, lambda: _take_newton(objective, slope, here, progress, tol, left), progress
+                due,
+                lambda: _take_newton(objective, slope, here, progress, reachable, left),
+                progress,
             )
         progress = when(
             descending,
