@@ -33,6 +33,12 @@ class Descent(NamedTuple):
     going: Array
 
 
+def begin(matrix: Array, coef: Array, correlation: Array, signs: Array, pivots: Array) -> Descent:
+    """A descent from this point, which it took `pivots` to reach."""
+    true = jnp.array(True)
+    return Descent(coef, correlation, signs, jnp.diagonal(matrix), pivots, ~true, true)
+
+
 def descend(
     matrix: Array, start: Descent, penalty: Array, rounding: Array, max_pivots: Array
 ) -> tuple[Descent, Array]:
@@ -83,8 +89,8 @@ def from_gram(problem: Problem, l1: Array, l2: Array, rough: Point) -> Point:
     gram, _, cross, _ = problem.moments
     assert gram is not None
     matrix, scale = symmetric.equilibrate(gram + jnp.diag(l2))
-    zero, true, limit = jnp.zeros_like(cross), jnp.array(True), problem.max_steps // 2
-    start = Descent(zero, cross * scale, zero, jnp.diagonal(matrix), rough.steps[0], ~true, true)
+    zero, limit = jnp.zeros_like(cross), problem.step_limit
+    start = begin(matrix, zero, cross * scale, zero, rough.steps[0])
     end, _ = descend(matrix, start, l1 * scale, problem.resolution, limit)
     coef = jnp.where(jnp.abs(end.coef) > problem.resolution, end.coef * scale, 0)
     coef = jnp.where(end.stuck | (end.pivots >= limit), rough.coef, coef)

@@ -48,11 +48,6 @@ class _State(NamedTuple):
     most: Array  # that was left after any earlier round
 
 
-def step_limit(problem: Problem) -> Array:
-    """The most of these steps for one problem. The rest of its budget is for Newton steps."""
-    return problem.max_steps // 2
-
-
 def newton_cost(overhead: int, lanes: int, p: int) -> float:
     """What Newton steps cost a lane, in steps of a method. `overhead` is all but factorising."""
     return overhead + (16 + p) / lanes
@@ -72,7 +67,7 @@ def descend(
     Slow lanes are left to an exact method, which costs as much as `rival` steps for each.
     """
     k, (gram, norms, _, target) = len(l1), problem.moments
-    scale, limit = inverse_root(norms), step_limit(problem)
+    scale, limit = inverse_root(norms), problem.step_limit
     evaluate = problem.evaluate if gram is None else problem.from_gram
     to_unit, from_unit = scale * inverse_root(target), scale * jnp.sqrt(target)
     enough = _rounded(problem.tol * jnp.where(l1 * to_unit > 0, l1 * to_unit, 1).min(axis=1))

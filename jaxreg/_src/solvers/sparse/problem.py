@@ -40,6 +40,11 @@ class Problem(NamedTuple):
         """A correlation with a unit column, or its coefficient, below this is rounding."""
         return 8 * epsilon(self.moments.target) * jnp.sqrt(self.moments.target)
 
+    @property
+    def step_limit(self) -> Array:
+        """The most steps of a fast pass. The rest of the budget is for Newton steps."""
+        return self.max_steps // 2
+
     def from_gram(self, coef: Array, steps: Array) -> Point:
         """Evaluate coefficients `(k, p)` from the Gram matrix."""
         gram, _, cross, target = self.moments

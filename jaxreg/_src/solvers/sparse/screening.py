@@ -38,7 +38,7 @@ def descend(
 
     def has_work(room: int, state: _State) -> Array:
         fits = _columns_in_use(state.point) <= room
-        spent = state.point.steps.max() >= moves.step_limit(problem)
+        spent = state.point.steps.max() >= problem.step_limit
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 

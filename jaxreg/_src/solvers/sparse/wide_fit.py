@@ -72,7 +72,7 @@ def solve(problem: Problem, weight: Array, grid: Array) -> Point:
 
 
 def _round(task: _Task, intake: int, state: _State) -> _State:
-    problem, scale, limit = task.problem, task.scale, task.problem.max_steps // 2
+    problem, scale, limit = task.problem, task.scale, task.problem.step_limit
     rounding = problem.unit_rounding(jnp.linalg.norm(state.coef))
     pressure = ratio(jnp.abs(state.correlation) - rounding, task.weight).max()
     strength = jnp.maximum(jnp.minimum(state.stride * pressure, state.ceiling), task.goal)
@@ -113,5 +113,4 @@ def _resumed(working: WorkingSet, penalty: Array, state: _State) -> greedy.Desce
     change = jnp.where(working.active, correlation - signs * penalty, 0) @ working.matrix
     coef = jnp.where(working.active, coef - change, 0)
     correlation = jnp.where(working.active, signs * penalty, correlation - change)
-    diagonal, true = jnp.diagonal(working.matrix), jnp.array(True)
-    return greedy.Descent(coef, correlation, signs, diagonal, state.pivots, ~true, true)
+    return greedy.begin(working.matrix, coef, correlation, signs, state.pivots)

@@ -62,7 +62,7 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
         def has_work(state: _State, room: int = capacity - intake) -> Array:
             fits = state.segment.active.sum() <= room
             # Rounds are bounded too, since one that fails may make no pivot.
-            spent = jnp.maximum(state.pivots, state.rounds) >= problem.max_steps // 2
+            spent = jnp.maximum(state.pivots, state.rounds) >= problem.step_limit
             return (state.done < count) & fits & ~spent
 
         def run_round(state: _State, intake: int = intake) -> _State:
