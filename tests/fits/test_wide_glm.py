@@ -44,7 +44,7 @@ def error(fit, coef):
 
 def ridge_fit(kind, X, y, scale, **options):
     model, weights = Model(LIKELIHOODS[kind], priors.Normal(scale=scale)), WEIGHTS.astype(X.dtype)
-    X = np.where(weights[:, None] > 0, X, np.nan)
+    X = jnp.where(weights[:, None] > 0, X, np.nan)
     return jaxreg.fit(model, X, y.astype(X.dtype), weights=weights, **options)
 
 
@@ -132,3 +132,46 @@ def test_your_own_prior_is_followed_or_reported():
     assert error(fit, exact_coef("poisson", X, y + 1, np.ones(P))) < 1e-5
     with pytest.warns(UserWarning, match="MAX_STEPS"):
         jaxreg.fit(Model(LIKELIHOODS["poisson"], Own(scale=1e5)), X, y + 1, weights=WEIGHTS)
+
+
+def central(fn, h=1e-5):
+    return (fn(h) - fn(-h)) / (2 * h)
+
+
+@pytest.mark.parametrize(
+    ("kind", "p", "dtype"),
+    [("poisson", P, np.float32), slow("poisson", P, np.float64), slow("logistic", 60, np.float32)],
+)
+def test_derivatives_in_the_data_keep_their_digits(kind, p, dtype):
+    rng = np.random.default_rng(2)
+    probe, dX, dy = rng.normal(size=p), rng.normal(size=(N, p)), rng.normal(size=N)
+    X, y = draw(kind, N, p)
+    dy *= (y > 0) & (kind == "poisson")
+
+    def score(X, y, scales):
+        return ridge_fit(kind, X, y, scales).coef @ dtype(probe)
+
+    gradient, first = jax.jit(jax.grad(score, (0, 1))), np.arange(p) == 0
+    one_free = np.where(first, np.inf, 30.0)
+    for units, scales in [(1, 30.0), (1, 1e4), (1 + 1e6 * first, 30.0), (1, one_free)]:
+        Z, scales = np.float64(dtype(X * units)), scales + np.zeros(p)
+        in_X, in_y = gradient(dtype(Z), dtype(y), dtype(scales))
+        assert not in_X[WEIGHTS == 0].any()
+        for found, direction in [
+            (np.sum(in_X * dX * units), (dX * units, 0)),
+            (in_y @ dy, (0, dy)),
+        ]:
+
+            def exact(t, Z=Z, scales=scales, direction=direction):
+                return exact_coef(kind, Z + t * direction[0], y + t * direction[1], scales) @ probe
+
+            assert_allclose(found, central(exact), rtol=2e-3 if dtype is np.float32 else 1e-5)
+
+
+@pytest.mark.slow
+def test_derivatives_where_the_prior_leaves_outliers_unfitted():
+    (X, y), dy = draw("robust", N, P), np.random.default_rng(2).normal(size=N)
+    fit_to = jax.jit(lambda y: ridge_fit("robust", X, y, 0.03, tol=1e-14))
+    fit, tangent = jax.jvp(fit_to, (y,), (dy,))
+    assert (row_derivatives(LIKELIHOODS["robust"], y, fit.predict(X))[1] * WEIGHTS < -0.1).any()
+    assert_allclose(tangent.coef, central(lambda t: fit_to(y + t * dy).coef), atol=1e-8)

@@ -1,25 +1,19 @@
-"""Newton steps for wide data under a `Normal` prior, through an n × n system.
+"""Newton steps for wide data under a `Normal` prior, which all share one kernel.
 
-They need only the kernel `X diag(1 / l2) Xᵀ`. The rows' curvatures merely centre and rescale it, so
-all the steps share one.
-
-They are also the only way to settle the coefficients. Most directions leave every row's predictor
-as it is, and along them a weak prior's slope is too slight for a diagonal metric to notice.
+They are the only way to settle the coefficients. Most directions leave every row's predictor as it
+is, and along them a weak prior's slope is too slight for a diagonal metric to notice.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.columns import column_sums
 from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
-from jaxreg._src.linalg.kernel import row_products
+from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers.gradient import newton
+from jaxreg._src.solvers.gradient.kernel import Kernel, make_kernel, make_system
 from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.survey import Slope, Survey, measure
@@ -69,13 +63,11 @@ def _approach(
     objective: Objective, start: Run, design: Design, lengths: Array, tol: Array, budget: Array
 ) -> Run:
     def iterate() -> Run:
-        scale = _prior_scales(objective, design)
-        unweighted = dataclasses.replace(design, rows=design.rows._replace(weights=None))
-        kernel = row_products(unweighted, scale)
+        kernel = make_kernel(objective, design)
 
         def step(old: _State) -> _State:
             slope = measure(objective, old.run.point)
-            move, dual = _move(objective, slope, kernel, scale * scale, old.dual)
+            move, dual = _move(objective, slope, kernel, old.dual)
             point, length, gains = newton.take(objective, slope, move, tol)
             distance = _relative(jnp.linalg.norm(move * lengths), slope, lengths)
             run = Run(point, old.run.steps + 1, distance <= jnp.sqrt(tol))
@@ -95,50 +87,15 @@ def _relative(distance: Array, slope: Slope, lengths: Array) -> Array:
     return ratio(distance, slope.size + jnp.linalg.norm(slope.point[:-1] * lengths))
 
 
-def _prior_scales(objective: Objective, design: Design) -> Array:
-    """In standard units, and lowered for free or vast columns, which would swamp the kernel.
-
-    That only shortens the steps a little, since the slope stays the true one.
-    """
-    assert objective.l2 is not None
-    n, unit = len(objective.y), objective.unit
-    precision = objective.l2 / unit / unit
-    squares = column_sums(objective.X, lambda X: jnp.square(X / unit))[0] * (design.total / n)
-    parts = jnp.where(precision > 0, squares / precision, 0)  # Each column's, in the system.
-    # The n largest parts fill the system. XLA's `top_k` is much faster in float32.
-    usual = parts[lax.top_k(jnp.log(parts).astype(jnp.float32), n)[1][-1]]
-    return inverse_root(jnp.maximum(precision, squares * epsilon(parts) ** 0.4 / (1 + n * usual)))
-
-
-def _move(
-    objective: Objective, slope: Slope, kernel: Array, variance: Array, dual: Array
-) -> tuple[Array, Array]:
+def _move(objective: Objective, slope: Slope, kernel: Kernel, dual: Array) -> tuple[Array, Array]:
     """The move of the coefficients to the minimum of the local model, and the dual there.
 
     Any `dual` gives the same move. But under a weak prior the two terms of Woodbury's formula all
     but cancel, and the closer it is to the last one, the smaller they both are.
     """
     assert objective.l2 is not None
-    design, X, unit = slope.design, objective.X, objective.unit
-    curvature, mean = design.rows.weights_or_ones, design.x_units.shift
-    shares, root = curvature / design.total * design.intercept, jnp.sqrt(curvature)
-
-    def on_columns(rows: Array) -> Array:
-        return rows @ X - rows.sum() * mean
-
-    def divided(pull: Array) -> Array:
-        return variance * (pull / unit) / unit
-
-    along = kernel @ shares
-    # Centring leaves nothing along the constant vector, which is filled back in.
-    level = along @ shares + jnp.diagonal(kernel) @ shares / len(root)
-    system = symmetric.rescale(kernel - along[:, None] - (along - level), root)
-    damping = 16 * epsilon(root) * jnp.diagonal(system)
-    lower = symmetric.cholesky(system + jnp.diag(1 + damping))
-
-    dual = jnp.where(curvature > 0, dual, 0)
-    stray = divided(objective.l2 * slope.point[:-1] - on_columns(dual))
-    mismatch = slope.scores + dual
-    rhs = root * (X @ stray - mean @ stray) - ratio(mismatch - shares * mismatch.sum(), root)
-    change = root * symmetric.cholesky_solve(lower, rhs[None])[0]
-    return divided(on_columns(change)) - stray, dual + change
+    system = make_system(kernel, slope.design)
+    dual = jnp.where(slope.design.rows.weights_or_ones > 0, dual, 0)
+    force = system.on_columns(dual) - objective.l2 * slope.point[:-1]
+    move, change = system.solve(force, -slope.scores - dual)
+    return move, dual + change

@@ -1,110 +1,129 @@
 """Derivatives of the optax solution.
 
-The Hessian is inverted by conjugate gradients, preconditioned by the curvature with its signs
-dropped. For a convex model that is the Hessian itself, and one step is enough.
+A ridge on more columns than rows has the trouble that `solvers.saddle` describes, and a like cure.
+The predictor `η` is an unknown too, tied to the coefficients by a dual `α`. The fit is then a
+saddle point of `penalty + Σ weights·loss(η) + αᵀ(η − X coef − level)`.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.design import column_moments, gram_moments
-from jaxreg._src.linalg.floats import epsilon, ratio, row_units
-from jaxreg._src.linalg.penalised import standard_precision
-from jaxreg._src.solvers import direct, implicit
-from jaxreg._src.solvers.gradient.metric import (
-    is_diagonal,
-    prior_curvature,
-    weigh_by_curvature,
-    whitening,
-)
+from jaxreg._src.linalg.floats import epsilon, ratio, row_units, worst
+from jaxreg._src.linalg.lanes import when
+from jaxreg._src.solvers import implicit
+from jaxreg._src.solvers.gradient import hessian
+from jaxreg._src.solvers.gradient.hessian import Minimum
+from jaxreg._src.solvers.gradient.kernel import System, make_kernel, make_system
+from jaxreg._src.solvers.gradient.metric import weigh_by_curvature
 from jaxreg._src.solvers.gradient.objective import Objective
-from jaxreg._src.solvers.sparse.support import solve_on
 
-_MAX_STEPS = 2000
 
-Linear = Callable[[Array], Array]
+class _Unknowns(NamedTuple):
+    point: Array
+    eta: Array
+    dual: Array  # at the optimum, minus the rows' scores
 
 
 class _Known(NamedTuple):
-    objective: Objective
-    point: Array
-    moving: Array  # all but an absent intercept, and what an L1 term holds at its kink
+    minimum: Minimum
+    system: System  # with the signs of the curvatures dropped
+    curvature: Array  # of each row's weighted loss
+    stiff: Array  # the rows whose predictor is held by their own curvature more than by the prior
 
 
-class _Iterate(NamedTuple):
-    solution: Array
-    residual: Array
-    direction: Array
-    energy: Array  # of the preconditioned residual, before the last step
-    first_energy: Array
-    steps: Array
+class _Refinement(NamedTuple):
+    solution: _Unknowns
+    change: Array  # the relative size of the last correction
+    going: Array
 
 
 def track(objective: Objective, point: Array) -> Array:
     """`point`, a minimiser of the objective, as a function of the objective's arrays."""
-    moving = jnp.ones(len(point) - 1, bool)
-    if objective.l1 is not None:
-        moving = (point[:-1] != 0) | (objective.l1 == 0)
-    known = _Known(lax.stop_gradient(objective), point, jnp.append(moving, objective.intercept))
-    return implicit.stationary_point(_on_support, _inverse, point, objective, known)
+    minimum, (n, p) = hessian.minimum_at(objective, point), objective.X.shape
+    if p > n and objective.l1 is None and objective.l2 is not None and objective.l2.ndim == 1:
+        return implicit.with_derivative(_saddle_point, point, objective, minimum)
+    return implicit.stationary_point(hessian.on_support, hessian.inverse, point, objective, minimum)
 
 
-def _on_support(point: Array, objective: Objective, known: _Known) -> Array:
-    point = jnp.where(known.moving, point, 0)
-    if objective.l1 is None:
-        return objective.smooth_part(point)
-    return objective.smooth_part(point) + (objective.l1 * jnp.sign(known.point[:-1])) @ point[:-1]
+def _saddle_point(objective: Objective, minimum: Minimum) -> Array:
+    fixed, point, _ = minimum
+    eta, zero = fixed.predictor(point), jnp.zeros_like(point)
+    first, second = fixed.row_derivatives(eta)
+    design = weigh_by_curvature(fixed, eta, jnp.zeros_like(first), second)
+    kernel, curvature = make_kernel(fixed, design), fixed.weights * second
+    stiff = curvature * jnp.diagonal(kernel.matrix) > 1
+    known = _Known(minimum, make_system(kernel, design), curvature, stiff)
+
+    # Under a weak prior the scores are mostly rounding, but the local model's own are not.
+    scores = fixed.weights * first
+    sides = _Unknowns(zero, curvature * eta - scores, fixed.predictor(zero))
+    local, solved = _by_kernel(sides, known)
+    found = _Unknowns(point, eta, jnp.where(solved, local.dual, -scores))
+    return implicit.stationary_point(_lagrangian, _inverse, found, objective, known).point
 
 
-def _inverse(vector: Array, known: _Known) -> Array:
-    gradient = jax.grad(lambda at: _on_support(at, known.objective, known))
-    hessian_times = jax.linearize(gradient, known.point)[1]
-    vector = jnp.where(known.moving, vector, 0)
-    size = row_units(vector)
-    return size * _conjugate_gradients(hessian_times, _preconditioner(known), vector / size)
+def _lagrangian(unknowns: _Unknowns, objective: Objective, known: _Known) -> Array:
+    point, eta, dual = unknowns
+    point = jnp.where(known.minimum.moving, point, 0)
+    return objective.smooth_part(point, eta) + dual @ (eta - objective.predictor(point))
 
 
-def _preconditioner(known: _Known) -> Linear:
-    objective, point, moving = known
-    eta = objective.predictor(point)
-    design = weigh_by_curvature(objective, eta, *objective.row_derivatives(eta))
-    if not is_diagonal(objective):
-        metric = whitening(objective, point, design)[0]
-        return lambda residual: metric.move(metric.whiten(residual))
+def _inverse(vector: _Unknowns, known: _Known) -> _Unknowns:
+    """The kernel fails where a loss is concave. Only a strong prior holds a row there."""
 
-    moments = (column_moments if direct.is_wide(design.shape, None) else gram_moments)(design)
-    unit, mean = objective.unit, design.x_units.shift
-    l2 = standard_precision(design, prior_curvature(objective, point))
+    def by_hessian() -> _Unknowns:
+        objective = known.minimum.objective
+        force = _on_point(known, vector.eta - known.curvature * vector.dual)
+        move = hessian.inverse(vector.point + force, known.minimum)
+        eta = vector.dual + objective.effect(move)
+        return _Unknowns(move, eta, vector.eta - known.curvature * eta)
 
-    def solve_on_support(residual: Array) -> Array:
-        centred = (residual[:-1] - mean * residual[-1]) / unit
-        coef = solve_on(design, moments, moving[:-1], l2, centred) / unit
-        return jnp.append(coef, residual[-1] / design.total - mean @ coef)
-
-    return solve_on_support
+    solution, solved = _by_kernel(vector, known)
+    return when(~solved, by_hessian, solution)
 
 
-def _conjugate_gradients(times: Linear, precondition: Linear, rhs: Array) -> Array:
-    """Stops on the preconditioned residual, which has no units; NaN if that never gets small."""
-    eps = epsilon(rhs)
+def _by_kernel(vector: _Unknowns, known: _Known) -> tuple[_Unknowns, Array]:
+    """The inverse of the Lagrangian's Hessian times a vector, and whether it was found."""
+    objective, size = known.minimum.objective, row_units(jnp.concatenate(vector))
+    vector, unit = jax.tree.map(lambda side: side / size, vector), jnp.append(objective.unit, 1)
 
-    def iterate(old: _Iterate) -> _Iterate:
-        preconditioned = precondition(old.residual)
-        energy = jnp.abs(old.residual @ preconditioned)
-        first = jnp.where(old.steps == 0, energy, old.first_energy)
-        direction = preconditioned + ratio(energy, old.energy) * old.direction
-        image = times(direction)
-        length = jnp.where(energy > eps**1.5 * first, energy / (direction @ image), 0)
-        solution, residual = old.solution + length * direction, old.residual - length * image
-        return _Iterate(solution, residual, direction, energy, first, old.steps + 1)
+    def refine(old: _Refinement) -> _Refinement:
+        point, eta, dual = old.solution
+        left = _Unknowns(
+            vector.point - jax.grad(objective.prior_part)(point) + _on_point(known, dual),
+            vector.eta - known.curvature * eta - dual,
+            vector.dual - (eta - objective.effect(point)),
+        )
+        step = _rough_inverse(left, known)
+        solution = jax.tree.map(jnp.add, old.solution, step)
+        change = ratio(worst(step.point * unit), worst(solution.point * unit))
+        return _Refinement(solution, change, (change < old.change / 2) & (change > epsilon(unit)))
 
-    def unfinished(state: _Iterate) -> Array:
-        return (state.energy > eps**1.5 * state.first_energy) & (state.steps < _MAX_STEPS)
+    start = _Refinement(jax.tree.map(jnp.zeros_like, vector), size[0] + jnp.inf, jnp.array(True))
+    end = lax.while_loop(lambda state: state.going, refine, start)
+    return jax.tree.map(lambda part: part * size, end.solution), end.change < epsilon(unit) ** 0.4
 
-    zero, one = jnp.zeros_like(rhs), jnp.ones_like(rhs[0])
-    end = lax.while_loop(unfinished, iterate, _Iterate(zero, rhs, zero, one, 0 * one, jnp.int32(0)))
-    return jnp.where(end.energy <= eps * end.first_energy, end.solution, jnp.nan)
+
+def _rough_inverse(vector: _Unknowns, known: _Known) -> _Unknowns:
+    (objective, _, moving), system, curvature, stiff = known
+    design = system.design
+    # A slack row may have no curvature to divide by, so it acts on the coefficients directly.
+    held, slack = jnp.where(stiff, vector.eta, 0), jnp.where(stiff, 0, vector.eta)
+    force = jnp.where(moving, vector.point + _on_point(known, slack), 0)
+    rows, mean = held - jnp.abs(curvature) * vector.dual, design.x_units.shift
+    coef, dual = system.solve(force[:-1] - mean * force[-1], rows)
+    level = (force[-1] + rows.sum()) / design.total * design.intercept - mean @ coef
+    move, dual = jnp.append(coef, level), dual - system.shares * force[-1]
+    # For a stiff row, the effect of the move is mostly the rounding of terms that cancel.
+    eta = jnp.where(stiff, ratio(held - dual, curvature), vector.dual + objective.effect(move))
+    return _Unknowns(move, eta, slack + dual)
+
+
+def _on_point(known: _Known, rows: Array) -> Array:
+    """The transpose of `objective.effect`."""
+    objective = known.minimum.objective
+    rows = jnp.where(objective.weights > 0, rows, 0)
+    return jnp.append(rows @ objective.X, rows.sum())
