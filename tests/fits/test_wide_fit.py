@@ -33,8 +33,8 @@ def sums_of_columns():
     return X[:, left] + X[:, right] * (np.arange(P) % 2), y
 
 
-def rare_events():
-    rng = np.random.default_rng(2)
+def rare_events(seed=2):
+    rng = np.random.default_rng(seed)
     return 1.0 * (rng.random((N, P)) < 0.01), 1.0 * rng.integers(4, size=N)
 
 
@@ -62,6 +62,14 @@ def test_the_optimality_conditions_hold_in_few_pivots(kind, uneven):
         assert pivots < 6 * N
 
 
+def test_tied_columns_do_not_stop_the_pivots():
+    for X, y in map(rare_events, range(30)):
+        centred, target = X - X.mean(axis=0), y - y.mean()
+        strength = np.abs(target @ centred).max() * 1e-4
+        coef = unrepaired(X, y, np.ones(N), np.ones(P), strength)[0]
+        assert np.abs((target - centred @ coef) @ centred).max() <= strength * (1 + 1e-7)
+
+
 @pytest.mark.parametrize("noise", [0.0, 1.0])
 def test_without_a_penalty_the_exact_fit_has_the_least_l1_norm(noise):
     X, y = sparse_signal(40, 300, noise=noise)
@@ -71,7 +79,7 @@ def test_without_a_penalty_the_exact_fit_has_the_least_l1_norm(noise):
 
 
 @pytest.mark.slow
-def test_rows_too_long_for_a_block_are_taken_one_at_a_time():
+def test_very_long_rows():
     X, y = sparse_signal(30, 10_001)
     counts = np.arange(30) % 3
     fit = jaxreg.lasso(X + 100, y, 2.0, weights=counts)

@@ -29,7 +29,7 @@ class Descent(NamedTuple):
     signs: Array  # zero unless active
     diagonal: Array  # of the tableau
     pivots: Array
-    stuck: Array  # on a column that can neither enter nor replace another
+    stuck: Array  # on a column that is part of the way in, and can go no further
     going: Array
 
 
@@ -64,6 +64,9 @@ def descend(
         arrives = leaves | (whole <= reach[blocker] * jnp.maximum(own, 0))
         possible = jnp.where(arrives, leaves | tableau.may_enter(own), reach[blocker] < jnp.inf)
         going = (claims[mover] > 0) & possible
+        # A spanned column that gains no more than the tableau's rounding is tied, and stays out.
+        tied = (claims[mover] > 0) & ~possible & (old.coef[mover] == 0)
+        correlation = jnp.where(tied & (position == mover), sign * penalty, old.correlation)
         length = jnp.where(going, jnp.where(arrives, whole / own, reach[blocker]), 0)
 
         index = jnp.where(arrives, mover, blocker)
@@ -72,12 +75,12 @@ def descend(
         coef = old.coef + jnp.where(active, -length * loss, moved)
         return Descent(
             jnp.where(here & active, 0, coef),
-            jnp.where(active, old.signs * penalty - moved, old.correlation - length * loss),
+            jnp.where(active, old.signs * penalty - moved, correlation - length * loss),
             jnp.where(here, sign * ~active, old.signs),
             diagonal,
             old.pivots + going,
-            (claims[mover] > 0) & ~possible,
-            going,
+            (claims[mover] > 0) & ~(going | tied),
+            going | tied,
         ), update
 
     end, matrix = tableau.pivot_while(lambda state: state.going, advance, start, matrix)
