@@ -4,6 +4,7 @@ They are the only way to settle the coefficients. Most directions leave every ro
 is, and along them a weak prior's slope is too slight for a diagonal metric to notice.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,17 +16,10 @@ from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers.gradient import newton
 from jaxreg._src.solvers.gradient.kernel import Kernel, make_kernel, make_system
 from jaxreg._src.solvers.gradient.metric import is_diagonal
+from jaxreg._src.solvers.gradient.newton import Method, Run
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.survey import Slope, Survey, measure
 from jaxreg._src.solvers.turns import apart
-
-
-class Run(NamedTuple):
-    """Where some steps ended."""
-
-    point: Array
-    steps: Array
-    settled: Array  # whether the last move of the coefficients was small
 
 
 class _State(NamedTuple):
@@ -40,9 +34,9 @@ def serves(objective: Objective) -> bool:
     return objective.l1 is None and objective.l2 is not None and is_diagonal(objective)
 
 
-def patience(objective: Objective) -> int:
-    """How many steps L-BFGS gets first: about what the kernel and a few Newton steps cost."""
-    return 40 + len(objective.y) // 32
+def method(objective: Objective) -> Method:
+    """L-BFGS first gets about what the kernel and a few of these steps cost."""
+    return Method(40 + len(objective.y) // 32, partial(_approach, objective))
 
 
 def is_settled(objective: Objective, slope: Slope, here: Survey, tol: Array) -> Array:
@@ -53,13 +47,12 @@ def is_settled(objective: Objective, slope: Slope, here: Survey, tol: Array) -> 
     return _relative(bound, slope, here.lengths) <= jnp.sqrt(tol)
 
 
-def approach(objective: Objective, here: Survey, design: Design, tol: Array, budget: Array) -> Run:
-    """Step from a surveyed point, whose curvature weights the `design`."""
+def _approach(objective: Objective, slope: Slope, here: Survey, tol: Array, budget: Array) -> Run:
     start = Run(here.point, jnp.int32(0), jnp.array(False))
-    return apart(_approach, objective.X, objective, start, design, here.lengths, tol, budget)
+    return apart(_run, objective.X, objective, start, slope.design, here.lengths, tol, budget)
 
 
-def _approach(
+def _run(
     objective: Objective, start: Run, design: Design, lengths: Array, tol: Array, budget: Array
 ) -> Run:
     def iterate() -> Run:

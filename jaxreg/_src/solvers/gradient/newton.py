@@ -1,5 +1,6 @@
 """What Newton steps share, whichever way they find the move of the coefficients."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,9 +9,24 @@ from jax import Array
 
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.solvers.gradient.objective import Objective
-from jaxreg._src.solvers.gradient.survey import Slope
+from jaxreg._src.solvers.gradient.survey import Slope, Survey
 
 _STEP_LENGTHS = (1, 0.5, 0.2, 0.05, 0)
+
+
+class Run(NamedTuple):
+    """Where some steps ended."""
+
+    point: Array
+    steps: Array
+    settled: Array  # whether they vouch for the coefficients
+
+
+class Method(NamedTuple):
+    """A kind of Newton step."""
+
+    patience: int  # how many steps L-BFGS gets first
+    approach: Callable[[Slope, Survey, Array, Array], Run]  # `(slope, here, tol, budget)`
 
 
 class Step(NamedTuple):

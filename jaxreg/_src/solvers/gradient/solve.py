@@ -12,6 +12,7 @@ from jaxreg._src.solvers.gradient import kernel_newton, sparse_newton
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
 from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.metric import is_diagonal
+from jaxreg._src.solvers.gradient.newton import Method, Run
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.surrogate import make_surrogate
 from jaxreg._src.solvers.gradient.survey import (
@@ -89,8 +90,7 @@ def minimise(
     max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
     # Unlike `optimality`, what judges the prior's part makes no allowance for rounding.
     reachable = jnp.maximum(tol, epsilon(one) ** 0.75)
-    by_kernel = kernel_newton.serves(objective)
-    has_newton = by_kernel or (chosen is None and objective.l1 is not None)
+    newton = _newton_method(objective, chosen)
 
     def run_round(state: _State) -> _State:
         slope = measure(objective, state.progress.point)
@@ -111,21 +111,22 @@ def minimise(
             settled = _is_settled(objective, slope, here, progress, reachable)
             unsure = (status == Status.OK) & ~settled
             status, due = jnp.where(unsure, jnp.int32(Status.MAX_STEPS), status), due | unsure
-            going |= unsure & has_newton & ~progress.after_newton
+            going |= unsure & (newton is not None) & ~progress.after_newton
         going &= progress.steps < max_steps
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
         length = _round_length(objective, here, solver, progress.steps - steps)
         budget = jnp.minimum(max_steps - progress.steps, length)
         goal, descending = _goal(here, tol, bound), going
-        if has_newton:
+        if newton is not None:
             due &= going
-            left, descending = due * (max_steps - progress.steps), going & ~due
+            left = due * jnp.minimum(max_steps - progress.steps, _MAX_NEWTON_STEPS)
             progress = when(
                 due,
-                lambda: _take_newton(objective, slope, here, progress, reachable, left),
+                lambda: _after_newton(progress, newton.approach(slope, here, reachable, left)),
                 progress,
             )
+            descending &= ~due
         progress = when(
             descending,
             lambda: _advance(objective, here, progress, solver, goal, descending * budget),
@@ -135,7 +136,7 @@ def minimise(
             progress, here.optimality, status, jnp.minimum(here.nullity, state.nullity), going
         )
 
-    newton_from = zero + steps + (kernel_newton if by_kernel else sparse_newton).patience(objective)
+    newton_from = zero + steps + (0 if newton is None else newton.patience)
     progress = _Progress(start, zero + steps, zero, zero, one, one / 2, newton_from, false, false)
     state = _State(progress, one, zero, zero + len(start), jnp.array(True))
     end = lax.while_loop(lambda state: state.going, run_round, state)
@@ -148,6 +149,15 @@ def lanes_at_once(objective: Objective) -> int:
     roots = 0 if is_diagonal(objective) else 4 * p * min(n, p)
     each = 8 * n + 32 * p + roots + 4 * min(n * p, SMALL_DATA)
     return lanes_that_fit(objective.X, each, _SWEEP_ELEMENTS)
+
+
+def _newton_method(
+    objective: Objective, chosen: optax.GradientTransformation | None
+) -> Method | None:
+    """Kernel steps follow any optimiser, since nothing else can settle the coefficients."""
+    if kernel_newton.serves(objective):
+        return kernel_newton.method(objective)
+    return sparse_newton.method(objective) if chosen is None and objective.l1 is not None else None
 
 
 def _gains_by_bound(
@@ -178,7 +188,9 @@ def _round_length(
         return _STEPS_PER_NEWTON_ROUND + len(here.point) // 16
     if objective.l1 is None and not (solver is _LBFGS and kernel_newton.serves(objective)):
         return _STEPS_PER_ROUND
-    first = kernel_newton.patience(objective) if objective.l1 is None else _FIRST_DIAGONAL_ROUND
+    first = (
+        kernel_newton.method(objective).patience if objective.l1 is None else _FIRST_DIAGONAL_ROUND
+    )
     # The curvature changes most at first. Later a restart would only lose speed, so rounds double.
     return jnp.minimum(first + taken, _STEPS_PER_ROUND)
 
@@ -202,22 +214,15 @@ def _is_settled(
     return ~hides_prior(objective, slope, here.metric, tol**0.2)
 
 
-def _take_newton(
-    objective: Objective, slope: Slope, here: Survey, progress: _Progress, tol: Array, left: Array
-) -> _Progress:
-    """One run of Newton steps. If that is not enough, the optimiser has the next turn."""
-    budget = jnp.minimum(left, _MAX_NEWTON_STEPS)
-    if objective.l1 is None:
-        point, taken, settled = kernel_newton.approach(objective, here, slope.design, tol, budget)
-        progress = progress._replace(settled=settled)
-    else:
-        point, taken = sparse_newton.approach(objective, here, tol, budget)
-    steps = progress.steps + taken
+def _after_newton(progress: _Progress, run: Run) -> _Progress:
+    """If that run was not enough, the optimiser has the next turn."""
+    steps = progress.steps + run.steps
     return progress._replace(
-        point=point,
+        point=run.point,
         steps=steps,
         newton_from=steps + _FIRST_DIAGONAL_ROUND,
         after_newton=jnp.array(True),
+        settled=run.settled,
     )
 
 

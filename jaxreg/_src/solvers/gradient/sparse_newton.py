@@ -4,6 +4,7 @@ Each step solves the LASSO that the local curvature defines, on the columns in u
 to entering. Unlike gradient steps, these do not slow down on collinear or wide data.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jaxreg._src.linalg.design import Design, gram_of_first
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.solvers.gradient import newton
+from jaxreg._src.solvers.gradient.newton import Method, Run
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.survey import Slope, Survey, hides_prior, measure
 from jaxreg._src.solvers.sparse.quadratic import Quadratic, best_move
@@ -31,17 +33,17 @@ class _State(NamedTuple):
     going: Array
 
 
-def patience(objective: Objective) -> int:
-    """How many steps L-BFGS gets first."""
-    n, p = objective.X.shape
-    if p <= n:  # A few hundred cost less than Newton's few.
-        return 100 + _capacity(objective) // 2
+def method(objective: Objective) -> Method:
+    """These steps, for an objective with an L1 term."""
+    (n, p), approach = objective.X.shape, partial(_approach, objective)
+    if p <= n:  # A few hundred steps of L-BFGS cost less than Newton's few.
+        return Method(100 + _capacity(objective) // 2, approach)
     # A strong ridge term makes L-BFGS quick, and keeps too many columns for Newton steps.
-    return 0 if objective.l2 is None else 100
+    return Method(0 if objective.l2 is None else 100, approach)
 
 
-def approach(objective: Objective, here: Survey, tol: Array, budget: Array) -> tuple[Array, Array]:
-    """The point at which the steps stop gaining, and how many there were."""
+def _approach(objective: Objective, _: Slope, here: Survey, tol: Array, budget: Array) -> Run:
+    """Step until that stops gaining."""
 
     def step(state: _State) -> _State:
         slope = measure(objective, state.point)
@@ -58,7 +60,7 @@ def approach(objective: Objective, here: Survey, tol: Array, budget: Array) -> t
     zero = jnp.int32(0)
     state = _State(here.point, zero, zero, (budget > 0) & _has_room(objective, here.point))
     end = lax.while_loop(lambda state: state.going, step, state)
-    return end.point, end.steps
+    return Run(end.point, end.steps, jnp.array(False))
 
 
 def _capacity(objective: Objective) -> int:
