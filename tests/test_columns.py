@@ -1,25 +1,42 @@
 """Column reductions, on both sides of the sizes at which their method changes."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxreg
+from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.columns import column_maxima, column_squares, column_sums
 
 
-@pytest.mark.parametrize(("n", "p"), [(5, 8192), (5, 8193), (1024, 3), (1025, 3)])
+@pytest.mark.parametrize(
+    ("n", "p"), [(5, 8192), (5, 8193), (1025, 3), (24, 2000), (61, 50_001), (25_007, 2)]
+)
 def test_they_equal_numpys(n, p):
     X = np.random.default_rng(p).normal(size=(2, n, p)) - 3
+    y = X[0, :, 0]
 
     def reductions(X):
-        return *column_sums(X, jnp.abs, lambda X: X - 1), column_squares(X), column_maxima(X)
+        rows = Rows(X, y, None)
+        pair = column_sums(lambda rows: [jnp.abs(rows.X), rows.X - 1], rows)
+        lone = column_sums(lambda rows: [rows.X * rows.y[:, None]], rows)
+        return *pair, *lone, column_squares(X), column_maxima(X)
 
     with jax.enable_x64(True):
         found = jax.jit(jax.vmap(reductions))(X)
-    expected = np.abs(X).sum(1), (X - 1).sum(1), (X * X).sum(1), X.max(1)
-    np.testing.assert_allclose(np.array(found), expected, rtol=1e-14)
+    expected = np.abs(X).sum(1), (X - 1).sum(1), y @ X, (X * X).sum(1), X.max(1)
+    np.testing.assert_allclose(np.array(found), expected, rtol=1e-13)
+
+
+def test_long_float32_sums_keep_their_digits_and_store_no_term():
+    X = np.random.default_rng(0).uniform(1, 2, (3_000_000, 4)).astype(np.float32)
+    rows = Rows(X, X[:, 0], None)
+    sums = jax.jit(partial(column_sums, lambda rows: [rows.X * rows.X])).lower(rows).compile()
+    np.testing.assert_allclose(sums(rows)[0], np.square(np.float64(X)).sum(axis=0), rtol=2e-6)
+    assert sums.memory_analysis().temp_size_in_bytes < X.nbytes / 100
 
 
 def test_a_ridge_on_long_rows_equals_the_kernel_formula():

@@ -6,7 +6,6 @@ lives, and only the partial results are combined.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -18,8 +17,6 @@ T = TypeVar("T")
 
 # Elements in a block: it is centred, weighted and multiplied while it sits in the cache.
 _BLOCK_ELEMENTS = 200_000
-# A block of longer rows falls out of the cache. One such row at a time is twice as fast.
-_LONG_ROW = 10_000
 
 
 class Rows(NamedTuple):
@@ -71,14 +68,6 @@ def sum_blocks(
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
     zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), parts)
     return lax.scan(lambda total, part: (add(total, part), None), zero, parts)[0]
-
-
-def sum_vectors(fn: Callable[[Rows], T], rows: Rows) -> T:
-    """`sum_blocks`, for results that are no larger than a row."""
-    in_blocks = partial(sum_blocks, fn, rows)
-    if rows.X.shape[1] <= _LONG_ROW:
-        return in_blocks()
-    return lax.platform_dependent(cpu=partial(in_blocks, block_rows=1), default=in_blocks)
 
 
 def _add(left: T, right: T) -> T:

@@ -1,5 +1,6 @@
 """Sums and maxima down the columns of a matrix, at any width."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,44 +9,73 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.blocks import Rows, map_shards
+
 # On longer rows, XLA's reduction for the CPU takes ten to twenty times as long for each element.
 _LONG_ROW_BYTES = 2**16
+# XLA's CPU compiler unrolls a sum over this few rows, and then vectorises and threads it. That
+# reads X once, as fast as memory allows. At 16, weighted terms are too long to unroll.
+_GROUP = 12
+# The groups' sums stay in the cache, and are few enough to add in float32.
+_BLOCK_ELEMENTS, _MOST_GROUPS = 10**6, 1024
+# Up to here, groups gain less than their loop takes to compile.
+_FEW_ELEMENTS = 2**15
 # Up to here, one plain loop for all the terms is faster than a threaded reduction for each.
 _FEW_ROWS = 1024
 
-Term = Callable[[Array], Array]
+Terms = Callable[[Rows], list[Array]]
 
 
-def column_sums(matrix: Array, *terms: Term) -> list[Array]:
-    """The column sums of each `term(matrix)`. A term acts on entries, and is never stored."""
-    return _reduce(jnp.add, 0, matrix, terms)
+def column_sums(terms: Terms, rows: Rows) -> list[Array]:
+    """The column sums of each of `terms(rows)`, in one pass. A term has the shape of X."""
+    return [part.sum(axis=0) for part in map_shards(partial(_sum_shard, terms), rows)]
 
 
 def column_squares(matrix: Array) -> Array:
     """The squared length of each column."""
-    return column_sums(matrix, jnp.square)[0]
+    return _reduce(jnp.add, 0, matrix, jnp.square)
 
 
 def column_maxima(matrix: Array) -> Array:
     """The largest entry of each column."""
-    return _reduce(jnp.maximum, -jnp.inf, matrix, (jnp.positive,))[0]
+    return _reduce(jnp.maximum, -jnp.inf, matrix, jnp.positive)
 
 
-def _reduce(op: Any, empty: float, matrix: Array, terms: tuple[Term, ...]) -> list[Array]:
-    def at_once() -> list[Array]:
-        return [op.reduce(term(matrix), initial=empty) for term in terms]
+def _sum_shard(terms: Terms, rows: Rows) -> list[Array]:
+    n, p = rows.X.shape
+    if n * p <= _FEW_ELEMENTS or n < 2 * _GROUP or p == 1:
+        whole = terms(rows)
+        return _sum_together(whole, 0) if n <= _FEW_ROWS else [term.sum(axis=0) for term in whole]
+    limit = min(max(_BLOCK_ELEMENTS // p, 2 * _GROUP), _MOST_GROUPS * _GROUP)
+    size = n // math.ceil(n / limit) // _GROUP * _GROUP
 
-    def take_in(totals: list[Array], row: Array) -> tuple[list[Array], None]:
-        return [op(total, term(row)) for total, term in zip(totals, terms, strict=True)], None
+    def add_block(index: Array, totals: list[Array]) -> list[Array]:
+        block = terms(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, index * size, size), rows))
+        groups = _sum_together([term.reshape(-1, _GROUP, p) for term in block], 1)
+        ones = jnp.ones(size // _GROUP, rows.X.dtype)
+        return [total + ones @ sums for total, sums in zip(totals, groups, strict=True)]
 
-    def row_by_row() -> list[Array]:
-        start = [jnp.full_like(matrix[0], empty)] * len(terms)
-        return lax.scan(take_in, start, matrix)[0]
+    rest = jax.tree.map(lambda leaf: leaf[n - n % size :], rows)
+    totals: list[Array] = lax.fori_loop(0, n // size, add_block, _sum_together(terms(rest), 0))
+    return totals
 
-    def in_one_pass() -> list[Array]:
-        values, start = [term(matrix) for term in terms], jnp.asarray(empty, matrix.dtype)
-        return list(lax.reduce(values, [start] * len(terms), partial(jax.tree.map, op), [0]))
+
+def _sum_together(terms: list[Array], axis: int) -> list[Array]:
+    if len(terms) == 1:  # XLA would store a lone term before summing it.
+        plus, minus = _sum_together([terms[0], -terms[0]], axis)
+        return [plus / 2 - minus / 2]
+    zeros = [jnp.zeros((), term.dtype) for term in terms]
+    return list(lax.reduce(terms, zeros, partial(jax.tree.map, jnp.add), [axis]))
+
+
+def _reduce(op: Any, empty: float, matrix: Array, term: Callable[[Array], Array]) -> Array:
+    def at_once() -> Array:
+        return op.reduce(term(matrix), initial=empty)  # type: ignore[no-any-return]
+
+    def row_by_row() -> Array:
+        start = jnp.full_like(matrix[0], empty)
+        return lax.scan(lambda total, row: (op(total, term(row)), None), start, matrix)[0]
 
     if matrix.nbytes > _LONG_ROW_BYTES * len(matrix):
         return lax.platform_dependent(cpu=row_by_row, default=at_once)
-    return in_one_pass() if len(terms) > 1 and len(matrix) <= _FEW_ROWS else at_once()
+    return at_once()

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks, sum_vectors
-from jaxreg._src.linalg.columns import Term, column_squares, column_sums
+from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
+from jaxreg._src.linalg.columns import column_sums
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
@@ -96,7 +96,7 @@ class Design:
     def correlate(self, vector: Array) -> Array:
         """`vector @ X`, where X is all the rows as `block` gives them."""
         rows = self.rows._replace(y=vector)
-        return sum_vectors(lambda rows: rows.y @ self.block(rows)[0], rows)
+        return column_sums(lambda rows: [self.block(rows)[0] * rows.y[:, None]], rows)[0]
 
     def columns(self, ids: Array) -> "Design":
         """The design of the chosen columns."""
@@ -129,23 +129,16 @@ def make_design(rows: Rows, intercept: bool) -> Design:
     # Means are taken about a real row, so a constant column is centred to exactly zero.
     x_anchor, y_anchor = (leaf.max(axis=0) for leaf in map_shards(_heaviest_row, rows))
 
-    def sums(part: Rows) -> list[Array]:
-        X, y, weights = part
-        return _offset_and_size(X, x_anchor, weights) + _offset_and_size(y, y_anchor, weights)
-
-    def units(anchor: Array, offset: Array, size: Array) -> Units:
+    def units(values: Array, anchor: Array) -> Units:
+        terms, own = partial(_offset_and_size, anchor), rows._replace(X=values)
+        offset, size = (sums.reshape(anchor.shape) / total for sums in column_sums(terms, own))
         # The mean cannot stand in for the size: in a standardised column it is only rounding.
         unit = power_of_two(jnp.maximum(jnp.abs(anchor), size))
         if intercept:
             return Units(*two_sum(anchor, offset), unit)
         return Units(jnp.zeros_like(unit), 0 * size, unit)  # zero, but NaN for `finite`
 
-    if rows.weights is None:
-        totals = [leaf.sum(axis=0) for leaf in map_shards(sums, rows)]
-    else:  # Masking defeats XLA's fused reduction, which would then copy X.
-        totals = sum_blocks(sums, rows)
-    x_offset, x_size, y_offset, y_size = (leaf / total for leaf in totals)
-    x_units, y_units = units(x_anchor, x_offset, x_size), units(y_anchor, y_offset, y_size)
+    x_units, y_units = units(rows.X, x_anchor), units(rows.y[:, None], y_anchor)
     return Design(rows, x_units, y_units, total, intercept)
 
 
@@ -157,13 +150,13 @@ def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
     return jnp.where(present, rows.X[index], -jnp.inf), jnp.where(present, rows.y[index], -jnp.inf)
 
 
-def _offset_and_size(values: Array, anchor: Array, weights: Array | None) -> list[Array]:
-    """The weighted sums of the values less the anchor, and of their magnitudes."""
-    terms: list[Term] = [lambda values: values - anchor, jnp.abs]
-    if weights is None:
-        return column_sums(values, *terms)
-    zero = jnp.zeros((), values.dtype)
-    return [weights @ select(weights > 0, term(values), zero) for term in terms]
+def _offset_and_size(anchor: Array, rows: Rows) -> list[Array]:
+    """X less the anchor, and its magnitudes, both weighted."""
+    terms = [rows.X - anchor, jnp.abs(rows.X)]
+    if rows.weights is None:
+        return terms
+    weights = rows.weights[:, None]
+    return [jnp.where(weights > 0, weights * term, 0) for term in terms]
 
 
 def gram_moments(design: Design) -> Moments:
@@ -203,11 +196,12 @@ def gram_of_first(design: Design, ids: Array, sizes: list[int], choice: Array) -
 def column_moments(design: Design) -> Moments:
     """The second moments without the Gram matrix."""
 
-    def sums(rows: Rows) -> tuple[Array, Array, Array]:
+    def terms(rows: Rows) -> list[Array]:
         X, y = design.block(rows)
-        return column_squares(X), y @ X, y @ y
+        return [X * X, X * y[:, None]]
 
-    return Moments(None, *sum_vectors(sums, design.rows))
+    norms, cross = column_sums(terms, design.rows)
+    return Moments(None, norms, cross, jnp.square(design.block(design.rows)[1]).sum())
 
 
 def residual_squares(design: Design, coef: Array) -> Array:

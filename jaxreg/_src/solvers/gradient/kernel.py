@@ -89,7 +89,8 @@ def _prior_scales(objective: Objective, design: Design) -> Array:
     assert objective.l2 is not None
     n, unit = len(objective.y), objective.unit
     precision = objective.l2 / unit / unit
-    squares = column_sums(objective.X, lambda X: jnp.square(X / unit))[0] * (design.total / n)
+    (squares,) = column_sums(lambda rows: [jnp.square(rows.X / unit)], design.rows)
+    squares *= design.total / n
     parts = jnp.where(precision > 0, squares / precision, 0)  # Each column's, in the system.
     # The n largest parts fill the system. XLA's `top_k` is much faster in float32.
     usual = parts[lax.top_k(jnp.log(parts).astype(jnp.float32), n)[1][-1]]

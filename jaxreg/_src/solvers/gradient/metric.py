@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.columns import column_squares
+from jaxreg._src.linalg.columns import column_sums
 from jaxreg._src.linalg.design import Design, Units, gram_moments
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
@@ -129,7 +129,7 @@ def _diagonal_root(
 
 
 def _squared_lengths(design: Design) -> Array:
-    return design.sum(lambda X, _: column_squares(X))
+    return column_sums(lambda rows: [jnp.square(design.block(rows)[0])], design.rows)[0]
 
 
 def _resting_floor(objective: Objective, point: Array, design: Design) -> Array | float:

@@ -66,10 +66,9 @@ def wants_gram(design: Design, *, reused: bool) -> bool:
     return p <= _FEW_COLUMNS or (p <= n and (reused or shard_count(design.rows.X) > 1))
 
 
-def _moments(design: Design, known: Moments | None, reused: bool) -> Moments:
-    if known is not None:
-        return known
-    return (gram_moments if wants_gram(design, reused=reused) else column_moments)(design)
+def _shared_gram(design: Design, known: Moments | None, reused: bool) -> Moments | None:
+    """Several targets share the Gram matrix. Without one, they have nothing to gain."""
+    return known or (gram_moments(design) if wants_gram(design, reused=reused) else None)
 
 
 def _problems_per_batch(p: int) -> int | None:
@@ -80,15 +79,15 @@ def _problems_per_batch(p: int) -> int | None:
 def _solve(data: tuple[Design, Moments | None, Limits], lanes: Lanes, *, many: bool) -> Solution:
     design, moments, limits = data
     n, p = design.shape
-    # Small problems are reduced batch by batch, in the cache. Large ones are reduced here, where
-    # several targets share the Gram matrix.
+    # Small problems are reduced batch by batch, in the cache.
     if n * p > _SMALL_PROBLEM or _problems_per_batch(p) is None:
-        moments = _moments(design, moments, many or len(lanes.l1) > 1)
+        moments = _shared_gram(design, moments, many or len(lanes.l1) > 1)
     return in_turn(_solve_problem, _problems_per_batch(p))(design, moments, limits, lanes)
 
 
 def _solve_problem(design: Design, known: Moments | None, limits: Limits, lanes: Lanes) -> Solution:
-    (n, p), dtype, moments = design.shape, lanes.l1.dtype, known or gram_moments(design)
+    (n, p), dtype = design.shape, lanes.l1.dtype
+    moments = _shared_gram(design, known, reused=False) or column_moments(design)
     tol = (1e-8 if epsilon(lanes.l1) < 1e-10 else 1e-4) if limits.tol is None else limits.tol
     max_steps = 2000 + 20 * min(n, p) if limits.max_steps is None else limits.max_steps
     problem = Problem(design, moments, jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
@@ -208,9 +207,10 @@ def _inverse(
 ) -> Array:
     (design, known), (supports, l2, vectors) = data, lanes
     reused = many or len(vectors) > 1
-    moments, unit = _moments(design, known, reused), design.x_units.unit
+    moments, unit = _shared_gram(design, known, reused), design.x_units.unit
 
-    def solve_lanes(design: Design, moments: Moments, *lanes: Array) -> Array:
+    def solve_lanes(design: Design, known: Moments | None, *lanes: Array) -> Array:
+        moments = known or column_moments(design)
         result: Array = jax.lax.map(lambda lane: solve_on(design, moments, *lane), lanes)
         return result
 
