@@ -22,6 +22,7 @@ def model(scale):
 
 @pytest.fixture(autouse=True)
 def close_figures():
+    plt.close("all")  # The doctests leave theirs open.
     yield
     plt.close("all")
 
