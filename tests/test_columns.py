@@ -13,7 +13,7 @@ from jaxreg._src.linalg.columns import column_maxima, column_squares, column_sum
 
 
 @pytest.mark.parametrize(
-    ("n", "p"), [(5, 8192), (5, 8193), (1025, 3), (24, 2000), (61, 50_001), (25_007, 2)]
+    ("n", "p"), [(5, 8192), (5, 8193), (1024, 3), (1025, 3), (24, 2000), (61, 50_001), (25_007, 2)]
 )
 def test_they_equal_numpys(n, p):
     X = np.random.default_rng(p).normal(size=(2, n, p)) - 3
@@ -28,7 +28,7 @@ def test_they_equal_numpys(n, p):
     with jax.enable_x64(True):
         found = jax.jit(jax.vmap(reductions))(X)
     expected = np.abs(X).sum(1), (X - 1).sum(1), y @ X, (X * X).sum(1), X.max(1)
-    np.testing.assert_allclose(np.array(found), expected, rtol=1e-13)
+    np.testing.assert_allclose(np.array(found), expected, rtol=1e-14)
 
 
 def test_long_float32_sums_keep_their_digits_and_store_no_term():
