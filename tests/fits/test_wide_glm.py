@@ -146,7 +146,9 @@ def test_derivatives_in_the_data_keep_their_digits(kind, p, dtype):
     rng = np.random.default_rng(2)
     probe, dX, dy = rng.normal(size=p), rng.normal(size=(N, p)), rng.normal(size=N)
     X, y = draw(kind, N, p)
-    dy *= (y > 0) & (kind == "poisson")
+    if kind == "logistic":  # Only a share can move both ways.
+        y[::3] = 0.25 + y[::3] / 2
+    dy *= y > 0 if kind == "poisson" else y % 1 > 0
 
     def score(X, y, scales):
         return ridge_fit(kind, X, y, scales).coef @ dtype(probe)

@@ -6,6 +6,7 @@ lives, and only the partial results are combined.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -68,6 +69,24 @@ def sum_blocks(
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
     zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), parts)
     return lax.scan(lambda total, part: (add(total, part), None), zero, parts)[0]
+
+
+def map_blocks(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> T:
+    """`fn(rows)` without a copy of X, where each result has the rows on its second axis."""
+    n = len(rows.y)
+    if n <= block_rows or shard_count(rows.X) > 1:
+        return fn(rows)
+    count = math.ceil(n / block_rows)
+    size = math.ceil(n / count)
+
+    def fill(index: Array, results: T) -> T:
+        start = jnp.minimum(index * size, n - size)
+        own = fn(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows))
+        place = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=1)
+        return jax.tree.map(place, results, own)  # type: ignore[no-any-return]
+
+    blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(fn, rows))
+    return lax.fori_loop(0, count, fill, blank)  # type: ignore[no-any-return]
 
 
 def _add(left: T, right: T) -> T:

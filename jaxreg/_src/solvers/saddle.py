@@ -39,9 +39,9 @@ class _Known(NamedTuple):
     weak: Array  # whether the penalty leaves little of y unfitted
 
 
-def serves(design: Design, penalty: Penalty) -> bool:
+def serves(shape: tuple[int, ...], penalty: Penalty) -> bool:
     """Whether this is a ridge on more columns than rows."""
-    n, p = design.shape
+    n, p = shape
     return p > n and penalty.l1 is None and penalty.l2 is not None and penalty.l2.ndim < 2
 
 

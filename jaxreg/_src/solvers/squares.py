@@ -140,7 +140,7 @@ def _estimates(
     """The coefficients, intercept and noise scale, as functions of the inputs."""
     (residuals, weights, penalty), misfit = inputs
     design, moments, _ = known.reduced
-    if misfit is None and saddle.serves(design, penalty):
+    if misfit is None and saddle.serves(design.shape, penalty):
         offset, level, rss = saddle.track(design, moments, known.offset, inputs[0])
     else:
         offset, level, rss = _track(

@@ -12,8 +12,7 @@ from jax import Array
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.columns import column_sums
-from jaxreg._src.linalg.design import Design, Units, gram_moments
+from jaxreg._src.linalg.design import Design, Units, column_moments, gram_moments
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root
@@ -112,7 +111,7 @@ def _diagonal_root(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
     """Scaled so that the curvature is at most one in every direction."""
-    unit, norms = objective.unit, apart(_squared_lengths, objective.X, design)
+    unit, norms = objective.unit, apart(column_moments, objective.X, design).norms
     prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
     curvature = design.rows.weights
@@ -126,10 +125,6 @@ def _diagonal_root(
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))
     return root / unit / jnp.sqrt(largest_eigenvalue(curvature_times, root)), conditioning
-
-
-def _squared_lengths(design: Design) -> Array:
-    return column_sums(lambda rows: [jnp.square(design.block(rows)[0])], design.rows)[0]
 
 
 def _resting_floor(objective: Objective, point: Array, design: Design) -> Array | float:

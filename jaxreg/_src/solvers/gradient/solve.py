@@ -91,6 +91,7 @@ def minimise(
     # Unlike `optimality`, what judges the prior's part makes no allowance for rounding.
     reachable = jnp.maximum(tol, epsilon(one) ** 0.75)
     newton = _newton_method(objective, chosen)
+    first_round = _first_diagonal_round(objective, chosen, newton)
 
     def run_round(state: _State) -> _State:
         slope = measure(objective, state.progress.point)
@@ -115,7 +116,7 @@ def minimise(
         going &= progress.steps < max_steps
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.
-        length = _round_length(objective, here, solver, progress.steps - steps)
+        length = _round_length(here, solver, first_round, progress.steps - steps)
         budget = jnp.minimum(max_steps - progress.steps, length)
         goal, descending = _goal(here, tol, bound), going
         if newton is not None:
@@ -178,19 +179,22 @@ def _goal(here: Survey, tol: Array, bound: Array | None) -> Array:
     return jnp.where(provable > jnp.maximum(16 * here.rounding, enough / 1e4), provable, enough)
 
 
+def _first_diagonal_round(
+    objective: Objective, chosen: optax.GradientTransformation | None, newton: Method | None
+) -> int:
+    if objective.l1 is not None:
+        return _FIRST_DIAGONAL_ROUND
+    return _STEPS_PER_ROUND if newton is None or chosen is not None else newton.patience
+
+
 def _round_length(
-    objective: Objective, here: Survey, solver: optax.GradientTransformation, taken: Array
+    here: Survey, solver: optax.GradientTransformation, first: int, taken: Array
 ) -> Array | int:
     if not has_line_search(solver, here.newton):
         return _STEPS_PER_ROUND
     if here.metric.root.ndim == 2:
         # A fresh metric costs as much as one step for every 16 columns or so.
         return _STEPS_PER_NEWTON_ROUND + len(here.point) // 16
-    if objective.l1 is None and not (solver is _LBFGS and kernel_newton.serves(objective)):
-        return _STEPS_PER_ROUND
-    first = (
-        kernel_newton.method(objective).patience if objective.l1 is None else _FIRST_DIAGONAL_ROUND
-    )
     # The curvature changes most at first. Later a restart would only lose speed, so rounds double.
     return jnp.minimum(first + taken, _STEPS_PER_ROUND)
 

@@ -5,8 +5,6 @@ decides some coefficient, since its closed form is 0/0; the leverages sum to at 
 rows are few.
 """
 
-import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import roots, symmetric
-from jaxreg._src.linalg.blocks import Rows, shard_count
+from jaxreg._src.linalg.blocks import Rows, map_blocks
 from jaxreg._src.linalg.design import Design, Moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
 from jaxreg._src.linalg.factor import Factor, factorise, rank_cutoff
@@ -60,7 +58,8 @@ def solve(
     projection = moments.cross @ spectrum.basis * design.y_units.unit
     on_rows = partial(_closed_form, design, smoother, projection, jnp.where(live, error, jnp.nan))
     # XLA is slow to assemble a batch from blocks, and here the batch outweighs a copy of X.
-    parts = on_rows(design.rows) if many and smoother.ranks else _by_blocks(on_rows, design.rows)
+    block_rows = design.shape[0] if many and smoother.ranks else _BLOCK_ROWS
+    parts = map_blocks(on_rows, design.rows, block_rows)
 
     start = _Mending(parts, live & ~(error < 2 * tolerance(gram)), jnp.zeros_like(live))
     mend = partial(_mend, design, shape, strengths)
@@ -130,7 +129,7 @@ def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Me
     basis, projection = _project(design, precision, factor.root)
     smoother = Smoother(Spectrum(basis, jnp.ones_like(projection)[None]))
     error = epsilon(basis) * (1 + jnp.sqrt(factor.inflation))[None]
-    new = _by_blocks(partial(_closed_form, design, smoother, projection, error), rows)
+    new = map_blocks(partial(_closed_form, design, smoother, projection, error), rows, _BLOCK_ROWS)
     level = (design.y_units.shift - whole.y_units.shift) + (design.y_units.low - whole.y_units.low)
 
     def merge(lanes: Array, own: Array) -> Array:
@@ -186,21 +185,3 @@ def _whitener(product: Array, root: Array, precision: Array) -> Array:
     # The root is zero along the directions that the rows do not determine.
     damping = 16 * epsilon(root) * jnp.eye(len(root), dtype=root.dtype)
     return roots.inverse_factor(hessian + damping)
-
-
-def _by_blocks(fn: Callable[[Rows], _Parts], rows: Rows) -> _Parts:
-    """`fn(rows)`, without copying X."""
-    n = len(rows.y)
-    if n <= _BLOCK_ROWS or shard_count(rows.X) > 1:
-        return fn(rows)
-    count = math.ceil(n / _BLOCK_ROWS)
-    size = math.ceil(n / count)
-
-    def fill(index: Array, results: _Parts) -> _Parts:
-        start = jnp.minimum(index * size, n - size)
-        own = fn(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows))
-        place = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=1)
-        return jax.tree.map(place, results, own)  # type: ignore[no-any-return]
-
-    blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(fn, rows))
-    return lax.fori_loop(0, count, fill, blank)  # type: ignore[no-any-return]
