@@ -23,12 +23,15 @@ from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.separation import is_separated
 from jaxreg._src.solvers.gradient.solve import Outcome, lanes_at_once, minimise
 from jaxreg._src.solvers.gradient.track import track
+from jaxreg._src.solvers.pieces import may_loop
 from jaxreg._src.solvers.solution import Limits, Solution
 from jaxreg._src.solvers.turns import in_cache
 from jaxreg._src.status import Status
 
 _LOCATION_FAMILIES = (likelihoods.Normal, likelihoods.StudentT)
 _SEPARABLE_FAMILIES = (likelihoods.Bernoulli, likelihoods.Poisson)
+# Up to here, a copy takes little room, and its products compile sooner.
+_WORTH_COPYING = 2**21
 
 
 def solve(
@@ -52,6 +55,8 @@ def solve(
     objective = _objective(*without_unweighted_rows(model, centred), design)
 
     fixed, init, limits = lax.stop_gradient((objective, init, limits))
+    if _spares_copy(data.X):
+        fixed = dataclasses.replace(fixed, X=design.rows.X, shift=x_shift)
     start = _cold_start(fixed, y_mean)
     if init is not None:
         level = 0 if init.intercept is None else init.intercept - origin + init.coef @ x_shift
@@ -88,6 +93,7 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
         design = with_room_for(design, l2)
     return Objective(
         X=data.X,
+        shift=None,
         y=data.y,
         weights=Rows(*data).weights_or_ones,
         unit=design.x_units.unit,
@@ -98,6 +104,11 @@ def _objective(model: Model, data: Data, design: Design) -> Objective:
         prior=None if prior is None else with_closure(prior, zero),
         intercept=model.intercept,
     )
+
+
+def _spares_copy(X: Array) -> bool:
+    """Whether the solver centres X in every pass. Derivatives still read a centred copy."""
+    return X.size > _WORTH_COPYING and X.shape[0] >= X.shape[1] and may_loop(X)
 
 
 def _may_hide_separation(model: Model, objective: Objective) -> bool:

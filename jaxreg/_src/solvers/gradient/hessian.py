@@ -80,7 +80,7 @@ def _preconditioner(known: Minimum) -> Linear:
         return lambda residual: metric.move(metric.whiten(residual))
 
     moments = (column_moments if direct.is_wide(design.shape, None) else gram_moments)(design)
-    unit, mean = objective.unit, design.x_units.shift
+    unit, mean = objective.unit, design.x_units.low
     l2 = standard_precision(design, prior_curvature(objective, point))
 
     def solve_on_support(residual: Array) -> Array:

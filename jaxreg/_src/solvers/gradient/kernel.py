@@ -39,14 +39,14 @@ class System(NamedTuple):
 
     def on_columns(self, rows: Array) -> Array:
         """`rows @ X`, with X centred."""
-        return rows @ self.design.rows.X - rows.sum() * self.design.x_units.shift
+        return rows @ self.design.rows.X - rows.sum() * self.design.x_units.low
 
     def solve(self, force: Array, rows: Array) -> tuple[Array, Array]:
         """The `coef` and `dual` at which `l2·coef − Xᵀdual = force` and `dual + c·X coef = rows`.
 
         Here `c` is the curvature, and X and `rows` are centred. `rows` is zero wherever `c` is.
         """
-        (X, _, curvature), (mean, _, unit) = self.design.rows, self.design.x_units
+        (X, _, curvature), (_, mean, unit) = self.design.rows, self.design.x_units
         assert curvature is not None
         root = jnp.sqrt(curvature)
 

@@ -50,17 +50,19 @@ class Conditioning(NamedTuple):
 
 
 def weigh_by_curvature(objective: Objective, eta: Array, first: Array, second: Array) -> Design:
-    """X and the predictor, with each row weighted by the curvature of its loss."""
+    """X and the predictor, with each row weighted by the curvature of its loss.
+
+    The `low` of its units is the weighted mean, as measured from the objective's own centre.
+    """
     # Where a loss is straight, the squared score stands in, as it does in Fisher's information.
     curvature = objective.weights * jnp.where(second == 0, jnp.square(first), jnp.abs(second))
     total = curvature.sum()
 
-    def units(values: Array, unit: Array) -> Units:
-        zero = jnp.zeros_like(unit)
-        centre = jnp.where(total > 0, curvature / total, 0) @ values
-        return Units(centre if objective.intercept else zero, zero, unit)
-
-    x_units, y_units = units(objective.X, objective.unit), units(eta, jnp.ones_like(total))
+    shares = jnp.where(total > 0, curvature / total, 0) * objective.intercept
+    zero, one = jnp.zeros_like(objective.unit), jnp.ones_like(total)
+    mean = objective.pull_back(shares)[:-1] if objective.intercept else zero
+    x_units = Units(zero if objective.shift is None else objective.shift, mean, objective.unit)
+    y_units = Units(0 * one, shares @ eta, one)
     return Design(Rows(objective.X, eta, curvature), x_units, y_units, total, objective.intercept)
 
 
@@ -82,7 +84,7 @@ def whitening(objective: Objective, point: Array, design: Design) -> tuple[Metri
     else:
         root, conditioning = _root_from_gram(objective, point, design)
     level_root = inverse_root(design.total) * design.intercept
-    return Metric(root, level_root, design.x_units.shift), conditioning
+    return Metric(root, level_root, design.x_units.low), conditioning
 
 
 def _root_from_gram(
@@ -119,9 +121,9 @@ def _diagonal_root(
 
     def curvature_times(z: Array) -> Array:
         # Centred after the products, so that the lanes of a sweep share X.
-        coef, mean = root * z / unit, design.x_units.shift
-        rows = curvature * (objective.X @ coef - mean @ coef)
-        return root * ((rows @ objective.X - rows.sum() * mean) / unit + prior * root * z)
+        coef, mean = root * z / unit, design.x_units.low
+        image = objective.pull_back(curvature * objective.effect(jnp.append(coef, -mean @ coef)))
+        return root * ((image[:-1] - image[-1] * mean) / unit + prior * root * z)
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))
     return root / unit / jnp.sqrt(largest_eigenvalue(curvature_times, root)), conditioning
@@ -135,8 +137,7 @@ def _resting_floor(objective: Objective, point: Array, design: Design) -> Array 
     """
     if objective.l1 is None:
         return 0.0
-    shares = objective.weights / objective.weights.sum()
-    floor = design.total * (shares @ jnp.square(objective.X / objective.unit))
+    floor = design.total * objective.mean_squares()
     return jnp.where((point[:-1] == 0) & (objective.l1 > 0), floor, 0)
 
 

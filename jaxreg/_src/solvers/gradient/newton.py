@@ -40,7 +40,7 @@ class Step(NamedTuple):
 def take(objective: Objective, slope: Slope, coef_move: Array, tol: Array) -> Step:
     """Move the coefficients, and the level with them to the minimum of the local model."""
     design, eta = slope.design, slope.design.rows.y
-    level = -slope.gradient[-1] / design.total * design.intercept - design.x_units.shift @ coef_move
+    level = -slope.gradient[-1] / design.total * design.intercept - design.x_units.low @ coef_move
     move = jnp.append(coef_move, level)
     effect = objective.effect(move)
 

@@ -6,7 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.columns import column_sums
 from jaxreg._src.pytree import pytree, static
+from jaxreg._src.solvers.gradient import centred
 from jaxreg._src.solvers.solution import Penalty
 
 
@@ -15,10 +18,11 @@ class Objective:
     """`−Σ weights·log p(y | X θ + level) + penalty(θ) − log prior(θ)`.
 
     A point is `θ − loc` followed by the level, which is the predictor at the mean of X. Rows of
-    weight zero must hold harmless values.
+    weight zero must hold harmless values. Only an objective with no `shift` has derivatives.
     """
 
-    X: Array  # centred, if there is an intercept
+    X: Array
+    shift: Array | None  # what has yet to be subtracted to centre X, and then X may hold anything
     y: Array
     weights: Array
     unit: Array  # (p,), the sizes of the columns
@@ -44,7 +48,24 @@ class Objective:
 
     def effect(self, move: Array) -> Array:
         """How a move of the point changes the linear predictor."""
-        return self._present(self.X @ move[:-1] + move[-1])
+        X, shift, coef = self.X, self.shift, move[:-1]
+        product = X @ coef if shift is None else centred.times(X, shift, coef)
+        return self._present(product + move[-1])
+
+    def pull_back(self, rows: Array) -> Array:
+        """The transpose of `effect`."""
+        X, shift, rows = self.X, self.shift, self._present(rows)
+        product = rows @ X if shift is None else centred.correlate(X, shift, rows)
+        return jnp.append(product, rows.sum())
+
+    def mean_squares(self) -> Array:
+        """Of the centred columns, weighted, over the squares of their units."""
+
+        def terms(rows: Rows) -> list[Array]:
+            X, shares = rows.X if self.shift is None else rows.X - self.shift, rows.y[:, None]
+            return [jnp.where(shares > 0, shares * jnp.square(X / self.unit), 0)]
+
+        return column_sums(terms, Rows(self.X, self.weights / self.weights.sum(), None))[0]
 
     def losses(self, eta: Array) -> Array:
         """The negative log-likelihood of each row, unweighted."""

@@ -16,6 +16,8 @@ from jaxreg._src.solvers.gradient.descent import Visit
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.survey import Survey, proximal_step
 
+_Pair = tuple[Array, Array]
+
 
 class Surrogate(NamedTuple):
     """The objective as a function of `z`, the whitened move from a surveyed point over `unit`."""
@@ -46,7 +48,7 @@ class Surrogate(NamedTuple):
     def land(self, z: Array) -> tuple[Array, Array]:
         """The point for which `z` stands, and whether it is no worse than the origin."""
         objective, metric, whitened = self.objective, self.origin.metric, self.unit * z
-        point = self._point(whitened)
+        point = self.origin.point + metric.move(whitened)
         if objective.l1 is None:
             return point, jnp.array(True)
         gradient = self._smooth_part(whitened)[1]
@@ -57,28 +59,34 @@ class Surrogate(NamedTuple):
         value = self._smooth_part(whitened + move)[0] + objective.l1_part(landed)
         return landed, value - self.value <= 64 * epsilon(value) * self.magnitude
 
-    def _point(self, whitened: Array) -> Array:
-        return self.origin.point + self.origin.metric.move(whitened)
+    def _place(self, whitened: Array) -> _Pair:
+        """The point and its predictor."""
+        move = self.origin.metric.move(whitened)
+        # Adding to the origin's predictor keeps its rounding the same at every visit.
+        return self.origin.point + move, self.origin.eta + self.objective.effect(move)
+
+    def _slopes(self, point: Array, eta: Array) -> tuple[Array, _Pair]:
+        """The value of the smooth part, and its slopes in both arguments."""
+        return jax.value_and_grad(self.objective.smooth_part, (0, 1))(point, eta)
+
+    def _whiten(self, slopes: _Pair) -> Array:
+        return self.origin.metric.whiten(slopes[0] + self.objective.pull_back(slopes[1]))
 
     def _smooth_part(self, whitened: Array) -> tuple[Array, Array]:
         """Its value, and its whitened gradient."""
-
-        def after(move: Array) -> Array:
-            # Adding to the origin's predictor keeps its rounding the same at every visit.
-            eta = self.origin.eta + self.objective.effect(move)
-            return self.objective.smooth_part(self.origin.point + move, eta)
-
-        value, gradient = jax.value_and_grad(after)(self.origin.metric.move(whitened))
-        return value, self.origin.metric.whiten(gradient)
+        value, slopes = self._slopes(*self._place(whitened))
+        return value, self._whiten(slopes)
 
     def _envelope(self, whitened: Array) -> tuple[Array, Array]:
         """The minimum of the model that a proximal step solves, and its whitened gradient."""
-        objective, metric, point = self.objective, self.origin.metric, self._point(whitened)
-        (value, gradient), along = jax.linearize(self._smooth_part, whitened)
+        objective, metric, (point, eta) = self.objective, self.origin.metric, self._place(whitened)
+        (value, slopes), along = jax.linearize(self._slopes, point, eta)
+        gradient = self._whiten(slopes)
         move = self.step * proximal_step(objective, metric, point, gradient, self.step)
         value += gradient @ move + move @ move / (2 * self.step)
-        value += objective.l1_part(point + metric.move(move))
-        return value, along(move)[1] - move / self.step
+        shift = metric.move(move)
+        value += objective.l1_part(point + shift)
+        return value, self._whiten(along(shift, objective.effect(shift))[1]) - move / self.step
 
     def _scaled(self, value: Array) -> Array:
         """Line searches judge rounding relative to the value, so it is given its true size."""

@@ -35,7 +35,7 @@ class Slope(NamedTuple):
     @property
     def pull(self) -> Array:
         """Minus the gradient in the coefficients, when the level follows them."""
-        return self.design.x_units.shift * self.gradient[-1] - self.gradient[:-1]
+        return self.design.x_units.low * self.gradient[-1] - self.gradient[:-1]
 
 
 class Bound(NamedTuple):
@@ -70,11 +70,10 @@ def measure(objective: Objective, point: Array) -> Slope:
     eta, weights = objective.predictor(point), objective.weights
     first, second = objective.row_derivatives(eta)
     design, scores = weigh_by_curvature(objective, eta, first, second), weights * first
-    gradient = jnp.append(scores @ objective.X, scores.sum())
-    gradient += jax.grad(objective.prior_part)(point)
+    gradient = objective.pull_back(scores) + jax.grad(objective.prior_part)(point)
     misfit = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
     assert design.rows.weights is not None
-    size = jnp.sqrt(design.rows.weights @ jnp.square(eta - design.y_units.shift) + misfit)
+    size = jnp.sqrt(design.rows.weights @ jnp.square(eta - design.y_units.low) + misfit)
     return Slope(point, design, scores, gradient, misfit, size)
 
 
@@ -89,7 +88,7 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
     assert curvature is not None
     rounding = _rounding(objective.coef(point), columns, curvature @ jnp.square(eta), misfit)
     common = size / jnp.sqrt(design.total) + epsilon(eta) * jnp.abs(eta) / _DRIFT**2
-    own = jnp.abs(eta - design.y_units.shift)
+    own = jnp.abs(eta - design.y_units.low)
     noise = _whitened_noise(scores, metric, columns.lengths / jnp.sqrt(design.total))
     # The noise is given slack for collinear columns, but not on a row whose curvature has vanished.
     mean_curvature = design.total * (objective.weights / objective.weights.sum())
@@ -121,7 +120,7 @@ def bound_by_prior(objective: Objective, slope: Slope) -> Bound:
     assert objective.l2 is not None
     design, unit = slope.design, objective.unit
     level_root = inverse_root(design.total) * design.intercept
-    metric = Metric(1 / jnp.sqrt(objective.l2), level_root, design.x_units.shift)
+    metric = Metric(1 / jnp.sqrt(objective.l2), level_root, design.x_units.low)
     whitened = jnp.abs(metric.whiten(slope.gradient))
     whitened += jnp.abs(_whitened_noise(slope.scores, metric, unit))
     length = jnp.linalg.norm(whitened)

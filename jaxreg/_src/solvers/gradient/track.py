@@ -77,7 +77,7 @@ def _inverse(vector: _Unknowns, known: _Known) -> _Unknowns:
 
     def by_hessian() -> _Unknowns:
         objective = known.minimum.objective
-        force = _on_point(known, vector.eta - known.curvature * vector.dual)
+        force = objective.pull_back(vector.eta - known.curvature * vector.dual)
         move = hessian.inverse(vector.point + force, known.minimum)
         eta = vector.dual + objective.effect(move)
         return _Unknowns(move, eta, vector.eta - known.curvature * eta)
@@ -94,7 +94,7 @@ def _by_kernel(vector: _Unknowns, known: _Known) -> tuple[_Unknowns, Array]:
     def refine(old: _Refinement) -> _Refinement:
         point, eta, dual = old.solution
         left = _Unknowns(
-            vector.point - jax.grad(objective.prior_part)(point) + _on_point(known, dual),
+            vector.point - jax.grad(objective.prior_part)(point) + objective.pull_back(dual),
             vector.eta - known.curvature * eta - dual,
             vector.dual - (eta - objective.effect(point)),
         )
@@ -113,18 +113,11 @@ def _rough_inverse(vector: _Unknowns, known: _Known) -> _Unknowns:
     design = system.design
     # A slack row may have no curvature to divide by, so it acts on the coefficients directly.
     held, slack = jnp.where(stiff, vector.eta, 0), jnp.where(stiff, 0, vector.eta)
-    force = jnp.where(moving, vector.point + _on_point(known, slack), 0)
-    rows, mean = held - jnp.abs(curvature) * vector.dual, design.x_units.shift
+    force = jnp.where(moving, vector.point + objective.pull_back(slack), 0)
+    rows, mean = held - jnp.abs(curvature) * vector.dual, design.x_units.low
     coef, dual = system.solve(force[:-1] - mean * force[-1], rows)
     level = (force[-1] + rows.sum()) / design.total * design.intercept - mean @ coef
     move, dual = jnp.append(coef, level), dual - system.shares * force[-1]
     # For a stiff row, the effect of the move is mostly the rounding of terms that cancel.
     eta = jnp.where(stiff, ratio(held - dual, curvature), vector.dual + objective.effect(move))
     return _Unknowns(move, eta, slack + dual)
-
-
-def _on_point(known: _Known, rows: Array) -> Array:
-    """The transpose of `objective.effect`."""
-    objective = known.minimum.objective
-    rows = jnp.where(objective.weights > 0, rows, 0)
-    return jnp.append(rows @ objective.X, rows.sum())
