@@ -1,6 +1,7 @@
 """A model as an objective for optax, with a good place to start."""
 
 import dataclasses
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,7 +18,9 @@ from jaxreg._src.fits import terms
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, make_design
+from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import with_room_for
+from jaxreg._src.solvers.gradient import head_start
 from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.separation import is_separated
@@ -30,8 +33,8 @@ from jaxreg._src.status import Status
 
 _LOCATION_FAMILIES = (likelihoods.Normal, likelihoods.StudentT)
 _SEPARABLE_FAMILIES = (likelihoods.Bernoulli, likelihoods.Poisson)
-# Up to here, a copy takes little room, and its products compile sooner.
-_WORTH_COPYING = 2**21
+# Up to here, a copy takes little room, and products with it are up to three times as fast.
+_WORTH_COPYING = 2**22
 
 
 def solve(
@@ -65,22 +68,44 @@ def solve(
     requirements = [*checks.target_requirements(data), *model_requirements(model, data)]
     valid = design.finite & checks.all_hold(requirements)
     start = checks.poison(start, valid)
-    is_rugged = type(model.likelihood) is likelihoods.StudentT and init is None
-
-    def search() -> Outcome:
-        outcome = (_anneal if is_rugged else minimise)(fixed, start, solver, limits)
-        if not _may_hide_separation(model, fixed):
-            return outcome
-        status = jnp.where(is_separated(fixed, valid), jnp.int32(Status.DIVERGED), outcome.status)
-        return outcome._replace(status=status)
-
-    outcome = in_cache(search, fixed.X, lanes_at_once(fixed))
+    outcome = _search(model, fixed, start, solver, limits, valid=valid, is_cold=init is None)
 
     point = track(objective, outcome.point)
     coef = objective.coef(point)
     intercept = origin + (point[-1] - coef @ x_shift)
     status = jnp.where(valid, outcome.status, jnp.int32(Status.INVALID_INPUT))
     return Solution(coef, intercept, origin * jnp.nan, outcome.steps, outcome.optimality, status)
+
+
+def _search(
+    model: Model,
+    objective: Objective,
+    start: Array,
+    solver: optax.GradientTransformation | None,
+    limits: Limits,
+    *,
+    valid: Array,
+    is_cold: bool,
+) -> Outcome:
+    """Minimise the objective, which holds only constants."""
+    is_rugged = type(model.likelihood) is likelihoods.StudentT and is_cold
+
+    def descend(start: Array, steps: Array | int = 0) -> Outcome:
+        outcome = (_anneal if is_rugged else minimise)(objective, start, solver, limits, steps)
+        if not _may_hide_separation(model, objective):
+            return outcome
+        diverged = is_separated(objective, valid)
+        return outcome._replace(
+            status=jnp.where(diverged, jnp.int32(Status.DIVERGED), outcome.status)
+        )
+
+    rest = partial(descend, start)
+    if solver is None and not is_rugged and head_start.serves(objective):
+        early = head_start.approach(objective, start, limits)
+        rest = partial(
+            when, early.status != Status.OK, partial(descend, early.point, early.steps), early
+        )
+    return in_cache(rest, objective.X, lanes_at_once(objective))
 
 
 def _objective(model: Model, data: Data, design: Design) -> Objective:
@@ -148,7 +173,11 @@ class _Stage(NamedTuple):
 
 
 def _anneal(
-    objective: Objective, start: Array, solver: optax.GradientTransformation | None, limits: Limits
+    objective: Objective,
+    start: Array,
+    solver: optax.GradientTransformation | None,
+    limits: Limits,
+    steps: Array | int,
 ) -> Outcome:
     """Minimise under a Student-t whose scale starts wide and falls with the residuals.
 
@@ -175,6 +204,6 @@ def _anneal(
         return _Stage(outcome, jnp.where(width > 1, narrower, 0))
 
     widest = jnp.minimum(distances(start).max(), jnp.finfo(start.dtype).max ** 0.25)
-    unstarted = Outcome(start, jnp.int32(0), jnp.zeros_like(widest), jnp.int32(0))
+    unstarted = Outcome(start, jnp.int32(steps), jnp.zeros_like(widest), jnp.int32(0))
     end = lax.while_loop(lambda stage: stage.width > 0, fit_stage, _Stage(unstarted, widest))
     return end.outcome

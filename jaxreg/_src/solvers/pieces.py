@@ -11,10 +11,10 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
-_SPARE_ELEMENTS = 2**21
+SPARE_ELEMENTS = 2**21
 
 
-def lanes_that_fit(X: Array, each: int, spare: int = _SPARE_ELEMENTS) -> int:
+def lanes_that_fit(X: Array, each: int, spare: int = SPARE_ELEMENTS) -> int:
     """How many lanes, each holding `each` numbers, fit in half the room of X or in `spare`."""
     return max(max(X.size // 2, spare) // each, 1)
 

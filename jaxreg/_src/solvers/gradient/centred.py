@@ -36,8 +36,10 @@ def _correlate(data: tuple[Array, Array], lanes: Array) -> Array:
     def used(rows: Rows) -> Array:
         return jnp.where(rows.weights_or_ones[:, None] > 0, rows.X - shift, 0)
 
-    if len(lanes) == 1:  # Twice as fast as a product with one vector.
-        return column_sums(lambda rows: [used(rows) * rows.y], rows)[0][None]
+    if len(lanes) <= 2:  # For so few, sums are faster than a product.
+        return jnp.stack(
+            column_sums(lambda rows: [used(rows) * y[:, None] for y in rows.y.T], rows)
+        )
     return sum_blocks(lambda rows: row_major(rows.y.T) @ used(rows), rows)
 
 

@@ -1,7 +1,6 @@
 """One run of an optax optimiser, in one compiled loop."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -37,8 +36,19 @@ def has_line_search(solver: optax.GradientTransformation, z: Array) -> bool:
     return optax.tree.get(jax.eval_shape(solver.init, z), "grad") is not None
 
 
-def _in_dtype(dtype: Any, leaf: Any) -> Array:
-    return jnp.asarray(leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None)
+def initial_state(solver: optax.GradientTransformation, z: Array) -> Any:
+    """In the dtype of `z`: optax makes some of it in JAX's default float, which may be wider."""
+
+    def cast(leaf: Any) -> Array:
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, z.dtype if is_float else None)
+
+    return jax.tree.map(cast, solver.init(z))
+
+
+def typed_like(old: Any, new: Any) -> Any:
+    """An optimiser's new state, in the dtypes of the old."""
+    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), old, new)
 
 
 def descend(
@@ -50,8 +60,7 @@ def descend(
 ) -> tuple[Visit, Array]:
     """Step until the gradient's norm is within `target`; return the best point and the steps."""
     optimiser = optax.with_extra_args_support(solver)
-    # optax makes some of its state in JAX's default float, which may be wider than the problem's.
-    initial = jax.tree.map(partial(_in_dtype, start.z.dtype), optimiser.init(start.z))
+    initial = initial_state(optimiser, start.z)
     searches = has_line_search(solver, start.z)
 
     def value_fn(z: Array) -> Array:
@@ -65,7 +74,7 @@ def descend(
         update, memory = optimiser.update(
             gradient, state.optimiser, z, value=value, grad=gradient, value_fn=value_fn
         )
-        memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), memory, initial)
+        memory = typed_like(initial, memory)
         moved = z + update.astype(z.dtype)
         if searches:  # The search has already evaluated the point that it accepts.
             last = Visit(moved, optax.tree.get(memory, "value"), optax.tree.get(memory, "grad"))

@@ -74,7 +74,7 @@ def inverse(vector: Array, known: Minimum) -> Array:
 def _preconditioner(known: Minimum) -> Linear:
     objective, point, moving = known
     eta = objective.predictor(point)
-    design = weigh_by_curvature(objective, eta, *objective.row_derivatives(eta))
+    design, _ = weigh_by_curvature(objective, eta, *objective.row_derivatives(eta))
     if not is_diagonal(objective):
         metric = whitening(objective, point, design)[0]
         return lambda residual: metric.move(metric.whiten(residual))

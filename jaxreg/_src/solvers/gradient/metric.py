@@ -28,15 +28,18 @@ class Metric(NamedTuple):
     root: Array  # (p, r), or a diagonal (p,)
     level_root: Array  # zero without an intercept
     mean: Array  # of X, weighted by curvature
+    basis: Array | None = None  # (p, p): the axes of a diagonal root, if they are not the columns
 
     def move(self, z: Array) -> Array:
         """The move of the point for whitened coordinates `z`."""
         coef = self.root @ z[:-1] if self.root.ndim == 2 else self.root * z[:-1]
+        coef = coef if self.basis is None else self.basis @ coef
         return jnp.append(coef, self.level_root * z[-1] - self.mean @ coef)
 
     def whiten(self, gradient: Array) -> Array:
         """A gradient in whitened coordinates: the transpose of `move`."""
-        coef = symmetric.times(gradient[:-1] - self.mean * gradient[-1], self.root)
+        coef = gradient[:-1] - self.mean * gradient[-1]
+        coef = symmetric.times(coef if self.basis is None else coef @ self.basis, self.root)
         return jnp.append(coef, self.level_root * gradient[-1])
 
 
@@ -49,21 +52,27 @@ class Conditioning(NamedTuple):
     redundant: Array  # the part of the coefficients that has no effect on the objective
 
 
-def weigh_by_curvature(objective: Objective, eta: Array, first: Array, second: Array) -> Design:
-    """X and the predictor, with each row weighted by the curvature of its loss.
-
-    The `low` of its units is the weighted mean, as measured from the objective's own centre.
-    """
+def row_curvatures(objective: Objective, first: Array, second: Array) -> Array:
+    """The size of the curvature of each row's weighted loss, from its two derivatives."""
     # Where a loss is straight, the squared score stands in, as it does in Fisher's information.
-    curvature = objective.weights * jnp.where(second == 0, jnp.square(first), jnp.abs(second))
-    total = curvature.sum()
+    return objective.weights * jnp.where(second == 0, jnp.square(first), jnp.abs(second))
 
-    shares = jnp.where(total > 0, curvature / total, 0) * objective.intercept
-    zero, one = jnp.zeros_like(objective.unit), jnp.ones_like(total)
-    mean = objective.pull_back(shares)[:-1] if objective.intercept else zero
-    x_units = Units(zero if objective.shift is None else objective.shift, mean, objective.unit)
-    y_units = Units(0 * one, shares @ eta, one)
-    return Design(Rows(objective.X, eta, curvature), x_units, y_units, total, objective.intercept)
+
+def weigh_by_curvature(
+    objective: Objective, eta: Array, first: Array, second: Array
+) -> tuple[Design, Array]:
+    """X and the predictor with the rows weighted by curvature, and the gradient of their losses.
+
+    The `low` of the design's units is the weighted mean, measured from the objective's own centre.
+    """
+    curvature = row_curvatures(objective, first, second)
+    total = curvature.sum()
+    shares = jnp.where(objective.intercept & (total > 0), curvature / total, 0)
+    mean, gradient = jax.vmap(objective.pull_back)(jnp.stack([shares, objective.weights * first]))
+    x_units = objective.units._replace(low=mean[:-1])
+    y_units = Units(jnp.zeros_like(total), shares @ eta, jnp.ones_like(total))
+    rows = Rows(objective.X, eta, curvature)
+    return Design(rows, x_units, y_units, total, objective.intercept), gradient
 
 
 def is_diagonal(objective: Objective) -> bool:

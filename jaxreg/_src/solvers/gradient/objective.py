@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.columns import column_sums
+from jaxreg._src.linalg.design import Units
 from jaxreg._src.pytree import pytree, static
 from jaxreg._src.solvers.gradient import centred
 from jaxreg._src.solvers.solution import Penalty
@@ -38,6 +39,12 @@ class Objective:
         """Whether the likelihood is all there is."""
         return self.l1 is None and self.l2 is None and self.prior is None
 
+    @property
+    def units(self) -> Units:
+        """What centres X, and divides it by the sizes of its columns."""
+        zero = jnp.zeros_like(self.unit)
+        return Units(zero if self.shift is None else self.shift, zero, self.unit)
+
     def coef(self, point: Array) -> Array:
         """The coefficients at a point."""
         return self.loc + point[:-1]
@@ -59,11 +66,11 @@ class Objective:
         return jnp.append(product, rows.sum())
 
     def mean_squares(self) -> Array:
-        """Of the centred columns, weighted, over the squares of their units."""
+        """Of the columns in those units, weighted."""
 
         def terms(rows: Rows) -> list[Array]:
-            X, shares = rows.X if self.shift is None else rows.X - self.shift, rows.y[:, None]
-            return [jnp.where(shares > 0, shares * jnp.square(X / self.unit), 0)]
+            X, shares = self.units.standardise(rows.X), rows.y[:, None]
+            return [jnp.where(shares > 0, shares * X * X, 0)]
 
         return column_sums(terms, Rows(self.X, self.weights / self.weights.sum(), None))[0]
 

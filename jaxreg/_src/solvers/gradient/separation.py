@@ -34,9 +34,7 @@ def _diverges(objective: Objective, free: Array) -> Array:
     def fit_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, _ = state
         ids = lax.top_k(waiting.astype(jnp.float32), size)[1]
-        X = objective.X.at[:, ids].get(mode="promise_in_bounds")
-        if objective.shift is not None:
-            X -= objective.shift[ids]
+        X = objective.X.at[:, ids].get(mode="promise_in_bounds") - objective.units.shift[ids]
         X = jnp.where((objective.weights[:, None] > 0) & waiting[ids], X, 0)
         group = dataclasses.replace(
             objective, X=X, shift=None, unit=objective.unit[ids], loc=start[:-1]

@@ -19,11 +19,12 @@ from jaxreg._src.solvers.gradient.survey import (
     Slope,
     Survey,
     bound_by_prior,
+    gains_by_bound,
     hides_prior,
     measure,
     survey,
 )
-from jaxreg._src.solvers.pieces import lanes_that_fit
+from jaxreg._src.solvers.pieces import SPARE_ELEMENTS, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import SMALL_DATA
 from jaxreg._src.status import Status
@@ -38,9 +39,7 @@ _MAX_NEWTON_STEPS = 100
 _STEPS_PER_NEWTON_ROUND = 25
 # A point that is still drifting after this many finished rounds is chasing an optimum at infinity.
 _MAX_CHASES = 5
-# Up to here, a Gram matrix costs no more than a few steps.
-_FEW_COLUMNS = 64
-# What a sweep may hold, however small X is. Each batch forms its own Gram matrix.
+# What a sweep may hold beside a copy of X. Each batch forms its own Gram matrix.
 _SWEEP_ELEMENTS = 2**23
 
 
@@ -86,8 +85,7 @@ def minimise(
     """
     solver = chosen or _LBFGS
     zero, one, false = jnp.int32(0), jnp.ones((), start.dtype), jnp.array(False)
-    tol = one * (1e-9 if epsilon(one) < 1e-10 else 1e-5) if limits.tol is None else limits.tol
-    max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
+    tol, max_steps = with_defaults(limits, start)
     # Unlike `optimality`, what judges the prior's part makes no allowance for rounding.
     reachable = jnp.maximum(tol, epsilon(one) ** 0.75)
     newton = _newton_method(objective, chosen)
@@ -95,7 +93,7 @@ def minimise(
 
     def run_round(state: _State) -> _State:
         slope = measure(objective, state.progress.point)
-        if not _gains_by_bound(objective, slope, solver):
+        if not (gains_by_bound(objective) and has_line_search(solver, start)):
             return survey_and_advance(state, slope, None)
         bound, steady = bound_by_prior(objective, slope)
         done = _State(state.progress, bound / slope.size, zero + Status.OK, zero, false)
@@ -144,12 +142,22 @@ def minimise(
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
 
 
+def with_defaults(limits: Limits, like: Array) -> tuple[Array, Array]:
+    """The tolerance and the most steps."""
+    default = jnp.array(1e-9 if epsilon(like) < 1e-10 else 1e-5, like.dtype)
+    tol = default if limits.tol is None else limits.tol
+    return tol, jnp.int32(_MAX_STEPS) if limits.max_steps is None else limits.max_steps
+
+
 def lanes_at_once(objective: Objective) -> int:
     """How many fits of a sweep to run together, sharing each pass over X."""
     n, p = objective.X.shape
     roots = 0 if is_diagonal(objective) else 4 * p * min(n, p)
-    each = 8 * n + 32 * p + roots + 4 * min(n * p, SMALL_DATA)
-    return lanes_that_fit(objective.X, each, _SWEEP_ELEMENTS)
+    each = 16 * n + 32 * p + roots + 4 * min(n * p, SMALL_DATA)
+    if objective.shift is None:
+        return lanes_that_fit(objective.X, each, _SWEEP_ELEMENTS)
+    # The room of the copy that was not made, less what one factorisation needs.
+    return lanes_that_fit(objective.X, each, max(n * p - 3 * roots, SPARE_ELEMENTS))
 
 
 def _newton_method(
@@ -159,15 +167,6 @@ def _newton_method(
     if kernel_newton.serves(objective):
         return kernel_newton.method(objective)
     return sparse_newton.method(objective) if chosen is None and objective.l1 is not None else None
-
-
-def _gains_by_bound(
-    objective: Objective, slope: Slope, solver: optax.GradientTransformation
-) -> bool:
-    """Whether a few more steps cost less than the Gram matrix that would confirm the last one."""
-    is_ridge = objective.l2 is not None and objective.l2.ndim == 1
-    is_costly = len(objective.unit) > _FEW_COLUMNS and not is_diagonal(objective)
-    return is_ridge and is_costly and has_line_search(solver, slope.point)
 
 
 def _goal(here: Survey, tol: Array, bound: Array | None) -> Array:

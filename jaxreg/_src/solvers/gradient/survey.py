@@ -12,6 +12,7 @@ from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.solvers.gradient.metric import (
     Conditioning,
     Metric,
+    is_diagonal,
     weigh_by_curvature,
     whitening,
 )
@@ -20,6 +21,8 @@ from jaxreg._src.solvers.gradient.objective import Objective
 # When the optimum is at infinity the gradient vanishes but the Newton step does not. A point is
 # still drifting while that step would move some row's predictor by this fraction.
 _DRIFT = 2e-3
+# Up to here, a Gram matrix costs no more than a few steps.
+_FEW_COLUMNS = 64
 
 
 class Slope(NamedTuple):
@@ -69,8 +72,8 @@ def measure(objective: Objective, point: Array) -> Slope:
     """The slope at a point."""
     eta, weights = objective.predictor(point), objective.weights
     first, second = objective.row_derivatives(eta)
-    design, scores = weigh_by_curvature(objective, eta, first, second), weights * first
-    gradient = objective.pull_back(scores) + jax.grad(objective.prior_part)(point)
+    (design, gradient), scores = weigh_by_curvature(objective, eta, first, second), weights * first
+    gradient += jax.grad(objective.prior_part)(point)
     misfit = weights @ jnp.square(first / jnp.sqrt(design.total / weights.sum()))
     assert design.rows.weights is not None
     size = jnp.sqrt(design.rows.weights @ jnp.square(eta - design.y_units.low) + misfit)
@@ -110,6 +113,12 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
         drifting,
         blind,
     )
+
+
+def gains_by_bound(objective: Objective) -> bool:
+    """Whether a few more steps cost less than the Gram matrix that would confirm the last one."""
+    is_ridge = objective.l2 is not None and objective.l2.ndim == 1
+    return is_ridge and len(objective.unit) > _FEW_COLUMNS and not is_diagonal(objective)
 
 
 def bound_by_prior(objective: Objective, slope: Slope) -> Bound:

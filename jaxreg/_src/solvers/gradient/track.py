@@ -53,7 +53,7 @@ def _saddle_point(objective: Objective, minimum: Minimum) -> Array:
     fixed, point, _ = minimum
     eta, zero = fixed.predictor(point), jnp.zeros_like(point)
     first, second = fixed.row_derivatives(eta)
-    design = weigh_by_curvature(fixed, eta, jnp.zeros_like(first), second)
+    design, _ = weigh_by_curvature(fixed, eta, jnp.zeros_like(first), second)
     kernel, curvature = make_kernel(fixed, design), fixed.weights * second
     stiff = curvature * jnp.diagonal(kernel.matrix) > 1
     known = _Known(minimum, make_system(kernel, design), curvature, stiff)
