@@ -46,10 +46,6 @@ def test_one_lasso_on_wide_data_does_not_copy_them():
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 2
 
 
-def logistic(X, y, scale):
-    return jaxreg.fit(jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=scale)), X, y)
-
-
 def copies_of_x(fit, grid):
     """What a sweep holds beside its results, on 10,000 × 500 data."""
     for _ in grid:
@@ -71,5 +67,10 @@ def test_a_long_sweep_holds_less_than_one_more_x(fit):
 @pytest.mark.slow
 @on_cpu
 @pytest.mark.parametrize("grid", [(25, 40), (1_000,)])
-def test_a_long_optax_sweep_holds_a_centred_x_and_one_batch(grid):
-    assert copies_of_x(logistic, grid) < 3.5
+@pytest.mark.parametrize("prior", [priors.Normal, priors.Laplace])
+def test_a_long_optax_sweep_holds_one_more_x_and_a_few_copies_of_its_results(prior, grid):
+    def logistic(X, y, scale):
+        return jaxreg.fit(jaxreg.Model(likelihoods.Bernoulli(), prior(scale=scale)), X, y)
+
+    results = 1_000 / 10**4
+    assert copies_of_x(logistic, grid) < 1 + 4 * results

@@ -100,7 +100,7 @@ def _search(
         )
 
     rest = partial(descend, start)
-    if solver is None and not is_rugged and head_start.serves(objective):
+    if solver is None and not is_rugged and head_start.serves(objective, limits):
         early = head_start.approach(objective, start, limits)
         rest = partial(
             when, early.status != Status.OK, partial(descend, early.point, early.steps), early

@@ -20,7 +20,7 @@ from jaxreg._src.solvers.batching import one_lane, sweepable
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.rough_copy import RoughCopy, make_copy
 from jaxreg._src.solvers.gradient.rough_steps import Axes, Round, descend
-from jaxreg._src.solvers.gradient.solve import Outcome, with_defaults
+from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
 from jaxreg._src.solvers.gradient.survey import bound_by_prior, gains_by_bound, measure
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit, may_loop
 from jaxreg._src.solvers.solution import Limits
@@ -33,22 +33,23 @@ _FEW_COLUMNS, _FEW_ELEMENTS = 256, 2**19
 _Lanes = tuple[Array, Array]  # l2 and the start
 
 
-def serves(objective: Objective) -> bool:
+def serves(objective: Objective, limits: Limits) -> bool:
     """Whether Gram matrices are slow, and the prior's curvature can certify the answer."""
     X = objective.X
     is_large = X.shape[1] > _FEW_COLUMNS and X.size > _FEW_ELEMENTS
-    return is_large and may_loop(X) and gains_by_bound(objective)
+    # These steps are many, and would use up a limit that is ample for the dearer ones.
+    return is_large and may_loop(X) and gains_by_bound(objective) and limits.max_steps is None
 
 
 def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:
     """Step for as long as that pays. Unless the status is `OK`, there is more to do."""
-    shared = dataclasses.replace(objective, l2=None), limits
+    shared = dataclasses.replace(objective, l2=None), tolerance(limits, start)
     return one_lane(_sweep, shared, (objective.l2, start))
 
 
-def _solve(shared: tuple[Objective, Limits], lanes: _Lanes) -> Outcome:
-    (objective, limits), (l2, start) = shared, lanes
-    run = partial(_run_rounds, objective, make_copy(objective), limits)
+def _solve(shared: tuple[Objective, Array], lanes: _Lanes) -> Outcome:
+    (objective, tol), (l2, start) = shared, lanes
+    run = partial(_run_rounds, objective, make_copy(objective), tol)
     if len(l2) == 1:
         outcome = run(Axes(objective.mean_squares()), (l2[0], start[0]))
         return Outcome(*(leaf[None] for leaf in outcome))
@@ -73,10 +74,9 @@ def _shared_axes(objective: Objective, l2: Array) -> Axes:
 
 
 def _run_rounds(
-    objective: Objective, copy: RoughCopy, limits: Limits, axes: Axes, lane: _Lanes
+    objective: Objective, copy: RoughCopy, tol: Array, axes: Axes, lane: _Lanes
 ) -> Outcome:
     objective, start = dataclasses.replace(objective, l2=lane[0]), lane[1]
-    tol, max_steps = with_defaults(limits, start)
 
     def run_round(state: tuple[Round, Array, Array]) -> tuple[Round, Array, Array]:
         (point, steps, wanted), last_bound, _ = state
@@ -84,12 +84,9 @@ def _run_rounds(
         bound, steady = bound_by_prior(objective, slope)
         optimality = jnp.where(steady, bound / slope.size, jnp.inf)
         # A free coefficient leaves no bound, and rounding may keep it from falling.
-        going = wanted & ~(optimality <= tol) & (bound < last_bound / 10) & (steps < max_steps)
-        digits, limit = (
-            jnp.log10(2 * bound / (tol * slope.size)),
-            jnp.where(going, max_steps, steps),
-        )
-        advance = partial(descend, objective, copy, axes, slope, digits, steps, limit)
+        going = wanted & ~(optimality <= tol) & (bound < last_bound / 10)
+        digits = jnp.where(going, jnp.log10(2 * bound / (tol * slope.size)), 0)
+        advance = partial(descend, objective, copy, axes, slope, digits, steps)
         return when(going, advance, Round(point, steps, going)), bound, optimality
 
     state = Round(start, jnp.int32(0), jnp.array(True)), tol + jnp.inf, tol + jnp.inf

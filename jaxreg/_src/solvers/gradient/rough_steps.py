@@ -61,17 +61,11 @@ class _Iterate(NamedTuple):
 
 
 def descend(
-    objective: Objective,
-    copy: RoughCopy,
-    axes: Axes,
-    slope: Slope,
-    digits: Array,
-    taken: Array,
-    limit: Array,
+    objective: Objective, copy: RoughCopy, axes: Axes, slope: Slope, digits: Array, taken: Array
 ) -> Round:
     """One round towards a slope that is so many digits smaller, unless it is going too slowly.
 
-    The count of steps goes on from `taken`, up to `limit`.
+    The count of steps goes on from `taken`.
     """
     assert objective.l2 is not None
     metric, (_, eta, curvatures) = _metric(objective, axes, slope.design), slope.design.rows
@@ -93,13 +87,13 @@ def descend(
         gradient, steps = old.gradient + metric.whiten(change), old.steps + 1
         gain = gained(gradient)
         pays = (steps < trial) | ((digits - gain) * (steps - taken) < gain * worth)
-        going = pays & (gain < goal) & (steps < jnp.minimum(limit, 2 * worth))
+        going = pays & (gain < goal) & (steps < 2 * worth)
         z, moved = old.z - new.length * uphill, old.eta + new.length * effect
         return _Iterate(z, moved, new, gradient, typed_like(old.memory, memory), steps, going)
 
     zero = jnp.zeros_like(first)
     here = _Trial(zero[0], slope.scores, curvatures, jnp.int32(0))
-    start = _Iterate(zero, eta, here, first, initial_state(_LBFGS, zero), taken, taken < limit)
+    start = _Iterate(zero, eta, here, first, initial_state(_LBFGS, zero), taken, digits > 0)
     end = lax.while_loop(lambda state: state.going, step, start)
     point, finished = slope.point + metric.move(end.z), gained(end.gradient) >= goal
     better = objective.smooth_part(point, end.eta) < objective.smooth_part(slope.point, eta)

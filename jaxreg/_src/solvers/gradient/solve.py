@@ -85,7 +85,8 @@ def minimise(
     """
     solver = chosen or _LBFGS
     zero, one, false = jnp.int32(0), jnp.ones((), start.dtype), jnp.array(False)
-    tol, max_steps = with_defaults(limits, start)
+    tol = tolerance(limits, start)
+    max_steps = zero + _MAX_STEPS if limits.max_steps is None else limits.max_steps
     # Unlike `optimality`, what judges the prior's part makes no allowance for rounding.
     reachable = jnp.maximum(tol, epsilon(one) ** 0.75)
     newton = _newton_method(objective, chosen)
@@ -142,11 +143,10 @@ def minimise(
     return Outcome(end.progress.point, end.progress.steps, end.optimality, end.status)
 
 
-def with_defaults(limits: Limits, like: Array) -> tuple[Array, Array]:
-    """The tolerance and the most steps."""
+def tolerance(limits: Limits, like: Array) -> Array:
+    """`tol`, or the default for this dtype."""
     default = jnp.array(1e-9 if epsilon(like) < 1e-10 else 1e-5, like.dtype)
-    tol = default if limits.tol is None else limits.tol
-    return tol, jnp.int32(_MAX_STEPS) if limits.max_steps is None else limits.max_steps
+    return default if limits.tol is None else limits.tol
 
 
 def lanes_at_once(objective: Objective) -> int:
