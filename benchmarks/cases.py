@@ -132,6 +132,7 @@ CASES = {
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
     "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
     "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
+    "logistic-sparse-tall": _on(_SPARSE_LOGISTIC, "seed 4", _made(20_000, 500, seed=4)),
     "many-ridge": _other("Many ridge fits", tasks.MANY_RIDGE, one_l2, _many),
     "many-logistic": _other("Many logistic regressions", tasks.MANY_LOGISTIC, classes, _many),
     "estimator": _other("LassoCV from NumPy, 10 folds", tasks.LASSO_ESTIMATOR, l1_path, _tall),

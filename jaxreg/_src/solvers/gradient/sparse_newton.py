@@ -24,6 +24,8 @@ _MOST_COLUMNS = 1024
 # Lanes of a `vmap` may each hold a Hessian of this many columns. With more, they take turns.
 _FEW_COLUMNS = 32
 _MOST_UNSEEN = 20
+# While a tall X stays in the cache, a few hundred steps of L-BFGS cost less than Newton's few.
+_FEW_ELEMENTS = 2**18
 
 
 class _State(NamedTuple):
@@ -36,7 +38,9 @@ class _State(NamedTuple):
 def method(objective: Objective) -> Method:
     """These steps, for an objective with an L1 term."""
     (n, p), approach = objective.X.shape, partial(_approach, objective)
-    if p <= n:  # A few hundred steps of L-BFGS cost less than Newton's few.
+    if p <= n and n * p > _FEW_ELEMENTS:
+        return Method(0, approach)
+    if p <= n:
         return Method(100 + _capacity(objective) // 2, approach)
     # A strong ridge term makes L-BFGS quick, and keeps too many columns for Newton steps.
     return Method(0 if objective.l2 is None else 100, approach)
@@ -95,8 +99,9 @@ def _move(objective: Objective, slope: Slope, wanted: Array) -> Array:
 def _solve_on_first(design: Design, ids: Array, count: Array, terms: Array) -> Array:
     """The move of the first `count` of the columns `ids`, at a cost that follows their number."""
     coef, pull, l1, l2 = terms
-    # Each size is slow to compile, and tall data seldom comes here.
-    shifts = (2, 1) if design.shape[1] > design.shape[0] else ()
+    # Each size is slow to compile, and small tall data seldom comes here.
+    n, p = design.shape
+    shifts = (2, 1) if p > n else (3, 2, 1) if n * p > _FEW_ELEMENTS else ()
     sizes = [len(ids) >> shift for shift in shifts if len(ids) >> shift >= 48] + [len(ids)]
     choice = lane_max(jnp.sum(count > jnp.array(sizes[:-1]), dtype=jnp.int32))
 
