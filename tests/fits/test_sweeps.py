@@ -179,3 +179,20 @@ def test_a_new_function_under_vmap_does_not_compile_again():
     with compilations() as events:
         path(*plain(1), 2 * GRID)
     assert not events
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "prior"),
+    [
+        (likelihoods.Normal(scale=1.0), priors.Normal),
+        (likelihoods.Normal(scale=1.0), priors.Laplace),
+        slow(likelihoods.Bernoulli(), priors.Normal),
+        slow(likelihoods.Bernoulli(), priors.Laplace),
+    ],
+)
+def test_an_empty_grid_gives_no_fits(likelihood, prior):
+    def coef(scale):
+        model = Model(likelihood, prior(scale=scale))
+        return jaxreg.fit(model, np.ones((2_100, 300)), np.ones(2_100)).coef
+
+    assert jax.eval_shape(jax.vmap(coef), np.ones(0)).shape == (0, 300)

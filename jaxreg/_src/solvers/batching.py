@@ -38,7 +38,9 @@ def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> So
             leaf = leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
             return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
 
-        if any(jax.tree.leaves(data_batched)):
+        if size == 0:
+            result = of_no_lanes(solve, batched, data, lanes)
+        elif any(jax.tree.leaves(data_batched)):
             axes = axes_of(data_batched, 0), axes_of(lanes_batched, 1)
             over_data = jax.vmap(solve_among_many or solve, axes, out_axes=1)
             lanes = jax.tree.map(lambda a, b: a.swapaxes(0, 1) if b else a, lanes, lanes_batched)
@@ -47,7 +49,7 @@ def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> So
         else:
             merged = jax.tree.map(merge, lanes, lanes_batched)
             result = jax.tree.map(
-                lambda leaf: leaf.reshape(size, len(leaf) // max(size, 1), *leaf.shape[1:]),
+                lambda leaf: leaf.reshape(size, len(leaf) // size, *leaf.shape[1:]),
                 swept(data, merged),
             )
         return result, jax.tree.map(lambda _: True, result)
@@ -58,6 +60,17 @@ def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> So
 def axes_of(batched: Any, axis: int) -> Any:
     """The `in_axes` for these flags."""
     return jax.tree.map(lambda is_batched: axis if is_batched else None, batched)
+
+
+def of_no_lanes(fn: Callable[..., T], batched: list[Any], *args: Any) -> T:
+    """What a `vmap` of size zero gives, without asking `fn` to cope with empty arrays."""
+
+    def one(leaf: Array, is_batched: bool) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape[is_batched:], leaf.dtype)
+
+    shapes = jax.eval_shape(fn, *jax.tree.map(one, list(args), batched))
+    result: T = jax.tree.map(lambda like: jnp.zeros((0, *like.shape), like.dtype), shapes)
+    return result
 
 
 def one_lane(solve: Solver[T], data: Any, lane: Any) -> T:

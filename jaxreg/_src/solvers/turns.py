@@ -11,7 +11,7 @@ from jax.extend import core
 
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.precision import highest_precision
-from jaxreg._src.solvers.batching import axes_of
+from jaxreg._src.solvers.batching import axes_of, of_no_lanes
 from jaxreg._src.solvers.pieces import in_pieces, may_loop, taken
 
 T = TypeVar("T")
@@ -102,7 +102,9 @@ def in_turn(
     @looped.def_vmap
     @highest_precision
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
-        if batch_size is None:
+        if size == 0:
+            result = of_no_lanes(fn, batched, *args)
+        elif batch_size is None:
             result = lax.map(
                 lambda i: looped(*taken(lambda leaf: leaf[i], args, batched)), jnp.arange(size)
             )
