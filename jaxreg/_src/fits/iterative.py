@@ -56,10 +56,8 @@ def solve(
     if init is not None:
         level = 0 if init.intercept is None else init.intercept - origin + init.coef @ x_shift
         start = _warm_start(fixed, jnp.append(init.coef - fixed.loc, level), start)
-    # Invalid input may have no minimum at all, and a start of NaN ends the search at once.
     requirements = [*checks.target_requirements(data), *model_requirements(model, data)]
     valid = design.finite & checks.all_hold(requirements)
-    start = checks.poison(start, valid)
     outcome = search(model, fixed, start, solver, limits, valid=valid, is_cold=init is None)
 
     point = track(objective, outcome.point)

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxreg._src import checks
 from jaxreg._src.densities import likelihoods
 from jaxreg._src.densities.model import Model
 from jaxreg._src.fits import terms
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.solvers.gradient import head_start
+from jaxreg._src.solvers.gradient import head_start, sparse_walk
 from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.separation import is_separated
@@ -21,7 +22,8 @@ from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_cache
 from jaxreg._src.status import Status
 
-_SEPARABLE_FAMILIES = (likelihoods.Bernoulli, likelihoods.Poisson)
+# Convex, and on some data least at infinity.
+_GLM_FAMILIES = (likelihoods.Bernoulli, likelihoods.Poisson)
 
 
 def search(
@@ -38,6 +40,8 @@ def search(
     is_rugged = type(model.likelihood) is likelihoods.StudentT and is_cold
 
     def descend(start: Array, steps: Array | int = 0) -> Outcome:
+        # Invalid input may have no minimum at all, and a start of NaN ends the search at once.
+        start = checks.poison(start, valid)
         outcome = (_anneal if is_rugged else minimise)(objective, start, solver, limits, steps)
         if not _may_hide_separation(model, objective):
             return outcome
@@ -47,9 +51,13 @@ def search(
         )
 
     lanes = lanes_at_once(objective)
-    if solver is not None or is_rugged or not head_start.serves(objective, limits):
+    is_glm = type(model.likelihood) in _GLM_FAMILIES
+    if solver is None and is_glm and sparse_walk.serves(objective, limits):
+        early = sparse_walk.approach(objective, start, limits, valid)
+    elif solver is None and not is_rugged and head_start.serves(objective, limits):
+        early = head_start.approach(objective, checks.poison(start, valid), limits)
+    else:
         return in_cache(partial(descend, start), objective.X, lanes)
-    early = head_start.approach(objective, start, limits)
     finish = partial(descend, early.point, early.steps)
     return in_cache(lambda: when(early.status != Status.OK, finish, early), objective.X, lanes)
 
@@ -61,7 +69,7 @@ def _may_hide_separation(model: Model, objective: Objective) -> bool:
     """
     l1, l2, _ = terms.penalty_of(model.prior)
     varies = any(penalty is not None and penalty.ndim == 1 for penalty in (l1, l2))
-    can_separate = type(model.likelihood) in _SEPARABLE_FAMILIES
+    can_separate = type(model.likelihood) in _GLM_FAMILIES
     return varies and can_separate and is_diagonal(objective)
 
 

@@ -11,21 +11,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.design import Design, gram_of_first
-from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.solvers.gradient import newton
 from jaxreg._src.solvers.gradient.newton import Method, Run
 from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.gradient.shortlist import capacity, most_urgent
 from jaxreg._src.solvers.gradient.survey import Slope, Survey, hides_prior, measure
 from jaxreg._src.solvers.sparse.quadratic import Quadratic, best_move
 from jaxreg._src.solvers.turns import in_turn
 
-_MOST_COLUMNS = 1024
 # Lanes of a `vmap` may each hold a Hessian of this many columns. With more, they take turns.
 _FEW_COLUMNS = 32
 _MOST_UNSEEN = 20
-# While a tall X stays in the cache, a few hundred steps of L-BFGS cost less than Newton's few.
-_FEW_ELEMENTS = 2**18
 
 
 class _State(NamedTuple):
@@ -38,10 +35,8 @@ class _State(NamedTuple):
 def method(objective: Objective) -> Method:
     """These steps, for an objective with an L1 term."""
     (n, p), approach = objective.X.shape, partial(_approach, objective)
-    if p <= n and n * p > _FEW_ELEMENTS:
-        return Method(0, approach)
-    if p <= n:
-        return Method(100 + _capacity(objective) // 2, approach)
+    if p <= n:  # A few hundred steps of L-BFGS cost less than Newton's few.
+        return Method(100 + capacity(objective.X, objective.l2) // 2, approach)
     # A strong ridge term makes L-BFGS quick, and keeps too many columns for Newton steps.
     return Method(0 if objective.l2 is None else 100, approach)
 
@@ -67,27 +62,17 @@ def _approach(objective: Objective, _: Slope, here: Survey, tol: Array, budget: 
     return Run(end.point, end.steps, jnp.array(False))
 
 
-def _capacity(objective: Objective) -> int:
-    """The most columns in a step. Only a ridge term can keep more of them than there are rows."""
-    n, p = objective.X.shape
-    return min(p, (n if objective.l2 is None else 3 * n) + 32, _MOST_COLUMNS)
-
-
 def _has_room(objective: Objective, point: Array) -> Array:
-    capacity = _capacity(objective)
-    return (jnp.count_nonzero(point[:-1]) < capacity) | (capacity == len(objective.unit))
+    most = capacity(objective.X, objective.l2)
+    return (jnp.count_nonzero(point[:-1]) < most) | (most == len(objective.unit))
 
 
 def _move(objective: Objective, slope: Slope, wanted: Array) -> Array:
     """The move of the coefficients to the minimum of the local model."""
     assert objective.l1 is not None
     design, coef, pull, unit = slope.design, slope.point[:-1], slope.pull, objective.unit
-    pressure = jnp.minimum(ratio(jnp.abs(pull), objective.l1), 1e30)  # Below a column in use.
-    urgency = jnp.where(coef != 0, jnp.inf, pressure)
-    ids = lax.top_k(urgency.astype(jnp.float32), _capacity(objective))[1]
-    # Far from the optimum, many more columns want to enter than ever will.
-    used = jnp.count_nonzero(coef)
-    count = wanted * jnp.minimum(jnp.sum(urgency > 0.9), used + used // 2 + 24)
+    ids, count = most_urgent(coef, pull, objective.l1, capacity(objective.X, objective.l2))
+    count *= wanted
 
     l2 = jnp.zeros_like(coef) if objective.l2 is None else objective.l2 / unit / unit
     terms = jnp.stack([coef * unit, pull / unit, objective.l1 / unit, l2])[:, ids]
@@ -99,9 +84,8 @@ def _move(objective: Objective, slope: Slope, wanted: Array) -> Array:
 def _solve_on_first(design: Design, ids: Array, count: Array, terms: Array) -> Array:
     """The move of the first `count` of the columns `ids`, at a cost that follows their number."""
     coef, pull, l1, l2 = terms
-    # Each size is slow to compile, and small tall data seldom comes here.
-    n, p = design.shape
-    shifts = (2, 1) if p > n else (3, 2, 1) if n * p > _FEW_ELEMENTS else ()
+    # Each size is slow to compile, and tall data seldom comes here.
+    shifts = (2, 1) if design.shape[1] > design.shape[0] else ()
     sizes = [len(ids) >> shift for shift in shifts if len(ids) >> shift >= 48] + [len(ids)]
     choice = lane_max(jnp.sum(count > jnp.array(sizes[:-1]), dtype=jnp.int32))
 
@@ -109,7 +93,7 @@ def _solve_on_first(design: Design, ids: Array, count: Array, terms: Array) -> A
         hessian = gram_of_first(design, ids, sizes, choice) + jnp.diag(l2)
         rank = jnp.where(l2.any(), len(ids), design.most_rank)
         model = Quadratic(hessian, coef, pull, l1, jnp.arange(len(ids)) < count, rank)
-        return best_move(model, sizes, choice)
+        return best_move(model)
 
     move: Array = lax.cond(lane_max(count > 0), solve, lambda: jnp.zeros_like(coef))
     return move

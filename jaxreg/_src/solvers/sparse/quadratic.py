@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.solvers.sparse.active_set import admit, projected_step
+from jaxreg._src.solvers.sparse.support import chosen_first
 
 # By then a fresh model is worth more than a better answer to this one.
 _MAX_STEPS = 20
@@ -37,8 +39,8 @@ class _State(NamedTuple):
     going: Array
 
 
-def best_move(model: Quadratic, sizes: list[int], choice: Array) -> Array:
-    """A move to or towards the minimum. The live entries are among the first `sizes[choice]`."""
+def best_move(model: Quadratic) -> Array:
+    """A move to or towards the minimum."""
     hessian, l1 = model.hessian, model.l1
     scale = model.live * inverse_root(jnp.diagonal(hessian))
 
@@ -51,10 +53,13 @@ def best_move(model: Quadratic, sizes: list[int], choice: Array) -> Array:
         signs = admit(state.signs, state.pull, excess, room, state.stationary)
 
         force, root = jnp.where(signs != 0, state.pull - l1 * signs, 0), scale * (signs != 0)
-        solvers = [partial(_solve_on_first, size) for size in sizes]
-        direction = root * lax.switch(choice, solvers, hessian, root, root * force)
-        coef = model.coef + state.move
-        move, dropped, _ = projected_step(coef, direction, force, signs * (l1 > 0), curvature)
+        direction = root * _solve_on_support(hessian, root, root * force)
+        coef, bounds = model.coef + state.move, signs * (l1 > 0)
+        move, dropped = when(
+            ~jnp.all((coef + direction) * bounds >= 0),
+            lambda: projected_step(coef, direction, force, bounds, curvature)[:2],
+            (direction, jnp.zeros_like(model.live)),
+        )
 
         pull, signs = state.pull - move @ hessian, jnp.where(dropped, 0, signs)
         waiting = (signs == 0) & (scale > 0) & (jnp.abs(pull) > l1)
@@ -67,8 +72,18 @@ def best_move(model: Quadratic, sizes: list[int], choice: Array) -> Array:
     return lax.while_loop(lambda state: state.going, step, start).move
 
 
-def _solve_on_first(size: int, hessian: Array, root: Array, vector: Array) -> Array:
-    """Solve with the leading block, scaled to a unit diagonal and damped by a rounding error."""
-    block = symmetric.rescale(hessian[:size, :size], root[:size])
-    lower = symmetric.cholesky(jnp.where(jnp.eye(size, dtype=bool), 1 + 64 * epsilon(root), block))
-    return jnp.pad(symmetric.cholesky_solve(lower, vector[None, :size])[0], (0, len(root) - size))
+def _solve_on_support(hessian: Array, root: Array, vector: Array) -> Array:
+    """Solve where `root` is not zero: scaled by it to a unit diagonal, and damped by rounding."""
+    ids, most = chosen_first(root > 0), len(root)
+    sizes = [size for size in (most // 4, most // 2, most * 2 // 3) if size >= 48] + [most]
+
+    def solve(size: int) -> Array:
+        chosen, damped = ids[:size], 1 + 64 * epsilon(root)
+        block = symmetric.rescale(hessian[chosen][:, chosen], root[chosen])
+        lower = symmetric.cholesky(jnp.where(jnp.eye(size, dtype=bool), damped, block))
+        solved = symmetric.cholesky_solve(lower, vector[None, chosen])[0]
+        return jnp.zeros_like(root).at[chosen].set(solved)
+
+    choice = lane_max(jnp.sum(jnp.sum(root > 0) > jnp.array(sizes[:-1]), dtype=jnp.int32))
+    solved: Array = lax.switch(choice, [partial(solve, size) for size in sizes])
+    return solved

@@ -36,7 +36,7 @@ def solve_on(
     largest = largest if moments.gram is None else p
     sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
     scale = support * inverse_root(moments.norms + l2)
-    ids = _chosen_first(support)[:largest]
+    ids = chosen_first(support)[:largest]
     gathered = [partial(_gathered, design, moments, size) for size in sizes]
     choice = lane_max(jnp.sum(support.sum() > jnp.array(sizes), dtype=jnp.int32))
     solved = lax.switch(choice, gathered, ids, scale[ids], (scale * vector)[ids])
@@ -47,7 +47,7 @@ def solve_on(
     return when(choice == len(sizes), overflow, result)
 
 
-def _chosen_first(chosen: Array) -> Array:
+def chosen_first(chosen: Array) -> Array:
     """`argsort(~chosen)`, which would take as long as a small factorisation."""
     ids, count = jnp.arange(len(chosen), dtype=jnp.int32), jnp.cumsum(chosen, dtype=jnp.int32)
     return ids.at[jnp.where(chosen, count - 1, count[-1] + ids - count)].set(ids)

@@ -1,0 +1,148 @@
+"""A head start for fits with an L1 term and a convex likelihood, which usually finishes them.
+
+The lanes of a sweep take turns from the strongest penalty down, each starting where the last ended.
+Steps see only a shortlist of the columns, which is drawn up again when another wants to enter.
+"""
+
+import dataclasses
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._src.solvers.batching import one_lane, sweepable
+from jaxreg._src.solvers.gradient import secant_steps
+from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.gradient.secant_steps import Curvature, Place, Rowwise
+from jaxreg._src.solvers.gradient.shortlist import Shortlist, capacity, make_shortlist, most_urgent
+from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
+from jaxreg._src.solvers.pieces import may_loop
+from jaxreg._src.solvers.solution import Limits
+from jaxreg._src.solvers.turns import SMALL_DATA, in_turn
+from jaxreg._src.status import Status
+
+# Up to this size, a single fit gains too little for the time that this takes to compile.
+_FEW_ELEMENTS = 2**20
+# The tolerance on a shortlist that is known to lack a column, while that still makes progress.
+_ROUGHLY = 1e-2
+_MOST_RUNS = 20
+
+_Lanes = tuple[Array, Array | None]  # l1 and l2
+
+
+class _Task(NamedTuple):
+    objective: Objective  # without its penalties
+    offset: Array  # what the prior's `loc` adds to the predictor
+    l1: Array  # (k, p), in standard units
+    l2: Array | None
+    order: Array  # the lanes, strongest first
+    turns: Array  # how many of those are valid and have an L1 term
+    start: Array
+    tol: Array
+
+
+class _Walk(NamedTuple):
+    place: Place  # over all the columns
+    turn: Array
+    runs: Array  # in this turn
+    stalled: Array  # whether the last of them took no step
+    going: Array
+    outcomes: Outcome
+
+
+def serves(objective: Objective, limits: Limits) -> bool:
+    """Whether it may gain. Its steps would use up a limit that is ample for dearer ones."""
+    is_large = objective.X.size > SMALL_DATA and may_loop(objective.X)
+    return is_large and objective.l1 is not None and limits.max_steps is None
+
+
+def approach(objective: Objective, start: Array, limits: Limits, valid: Array) -> Outcome:
+    """Step for as long as that pays. Unless the status is `OK`, there is more to do."""
+    assert objective.l1 is not None
+    shared = dataclasses.replace(objective, l1=None, l2=None), start, tolerance(limits, start)
+    return one_lane(_sweep, shared, (jnp.where(valid, objective.l1, 0), objective.l2))
+
+
+def _solve(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
+    (objective, start, tol), (l1, l2), zero = shared, lanes, jnp.int32(0)
+    unstarted = Outcome(start, zero, tol + jnp.inf, zero + Status.MAX_STEPS)
+    outcomes = Outcome(*(lax.broadcast(leaf, (len(l1),)) for leaf in unstarted))
+    if len(l1) == 1 and objective.X.size <= _FEW_ELEMENTS:
+        return outcomes
+
+    def effect(coef: Array) -> Array:
+        none = jnp.zeros_like(objective.weights)
+        rows: Array = lax.cond(coef.any(), objective.effect, lambda _: none, jnp.append(coef, 0))
+        return rows
+
+    unit, offset = objective.unit, effect(objective.loc)
+    l1, l2 = l1 / unit, None if l2 is None else l2 / unit / unit
+    order, turns = jnp.argsort(-l1.sum(axis=1)), jnp.count_nonzero(l1.any(axis=1))
+    task = _Task(objective, offset, l1, l2, order, turns, start, tol)
+    rows = secant_steps.rowwise(objective, offset + effect(start[:-1]) + start[-1])
+    place = Place(start[:-1] * unit, start[-1], rows, _pull(objective, rows))
+    going = (turns > 0) & (jnp.count_nonzero(place.coef) <= capacity(objective.X, l2))
+    walk = _Walk(place, zero, zero, jnp.array(False), going, outcomes)
+    return lax.while_loop(lambda walk: walk.going, partial(_on_one_shortlist, task), walk).outcomes
+
+
+_sweep = sweepable(_solve, in_turn(_solve))
+
+
+def _on_one_shortlist(task: _Task, walk: _Walk) -> _Walk:
+    """Take turns until a column that was left out wants to enter."""
+    place, most = walk.place, capacity(task.objective.X, task.l2)
+    chosen = most_urgent(place.coef, place.pull, task.l1[task.order[walk.turn]], most)
+    shortlist = make_shortlist(task.objective, *chosen)
+
+    def run(state: tuple[_Walk, Curvature, Array]) -> tuple[_Walk, Curvature, Array]:
+        walk, curvature = _run(task, shortlist, *state[:2])
+        return walk, curvature, walk.going & _suffices(task, shortlist, walk)
+
+    state = walk, secant_steps.unknown_curvature(shortlist), jnp.array(True)
+    return lax.while_loop(lambda state: state[2], run, state)[0]
+
+
+def _run(
+    task: _Task, shortlist: Shortlist, walk: _Walk, curvature: Curvature
+) -> tuple[_Walk, Curvature]:
+    """Solve the lane whose turn it is on the shortlist, and pass the turn on if that was enough."""
+    objective, tol, lane, take = task.objective, task.tol, task.order[walk.turn], shortlist.take
+    goal = jnp.where(
+        _suffices(task, shortlist, walk) | walk.stalled, tol, jnp.maximum(tol, _ROUGHLY)
+    )
+    start = walk.place._replace(coef=take(walk.place.coef), pull=take(walk.place.pull))
+    l1, l2 = take(task.l1[lane]), None if task.l2 is None else take(task.l2[lane])
+    run = secant_steps.descend(shortlist, task.offset, (start, curvature), l1, l2, goal)
+
+    (coef, level, rows, pull), is_partial = run.place, shortlist.left_out.any()
+    pull = lax.cond(is_partial, lambda: _pull(objective, rows), lambda: shortlist.spread(pull))
+    place = Place(shortlist.spread(coef), level, rows, pull)
+    sound = run.optimality <= jnp.sqrt(goal)
+    done = sound & (goal == tol) & _suffices(task, shortlist, walk._replace(place=place))
+    # Along a column with no penalty, the optimum may be at infinity.
+    proved = done & (run.optimality <= tol) & run.balanced & jnp.all(task.l1[lane] > 0)
+    outcome = Outcome(
+        jnp.where(sound, jnp.append(place.coef / objective.unit, level), task.start),
+        walk.outcomes.steps[lane] + run.steps,
+        run.optimality,
+        jnp.where(proved, Status.OK, Status.MAX_STEPS).astype(jnp.int32),
+    )
+    outcomes = jax.tree.map(lambda lanes, own: lanes.at[lane].set(own), walk.outcomes, outcome)
+
+    turn, runs = walk.turn + done, jnp.where(done, 0, walk.runs + 1)
+    is_full = is_partial & (jnp.count_nonzero(coef) == len(coef))
+    going = sound & ~is_full & (turn < task.turns) & (runs < _MOST_RUNS)
+    return _Walk(place, turn, runs, ~done & (run.steps == 0), going, outcomes), run.curvature
+
+
+def _suffices(task: _Task, shortlist: Shortlist, walk: _Walk) -> Array:
+    """Whether every column left out is content at zero, under the penalty whose turn it is."""
+    content = jnp.abs(walk.place.pull) <= task.l1[task.order[walk.turn]]
+    return jnp.all(content | ~shortlist.left_out)
+
+
+def _pull(objective: Objective, rows: Rowwise) -> Array:
+    return -objective.pull_back(rows.scores)[:-1] / objective.unit
