@@ -64,14 +64,14 @@ def logistic_step(problem):
 
 
 def logistic_conditions(problem):
-    """The largest breach of the optimality conditions of one sparse fit, over its penalty."""
+    """The largest breach of the optimality conditions of each sparse fit, over its penalty."""
 
     def judge(answer):
-        coef, intercept = map(np.ravel, answer)
-        scores = (problem.y - special.expit(problem.X @ coef + intercept)) / problem.l1[0]
+        coef, intercept = (np.reshape(part, (len(problem.l1), -1)) for part in answer)
+        scores = (problem.y - special.expit(coef @ problem.X.T + intercept)) / problem.l1[:, None]
         pull = scores @ problem.X
         breach = np.where(coef == 0, np.abs(pull) - 1, np.abs(pull - np.sign(coef)))
-        return np.append(breach, abs(scores.sum())).max()
+        return np.append(breach, abs(scores.sum(axis=1))).max()
 
     return judge
 

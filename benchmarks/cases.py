@@ -76,6 +76,7 @@ _OLS = "Least squares", tasks.OLS, unpenalised
 _LOGISTIC = "Logistic regression", tasks.LOGISTIC, classes
 _LOGISTIC_SWEEP = "Logistic sweep", tasks.LOGISTIC_SWEEP, problems.classes_l2_path
 _SPARSE_LOGISTIC = "Sparse logistic regression", tasks.SPARSE_LOGISTIC, problems.classes_l1
+_LOGISTIC_PATH = "Sparse logistic path", tasks.SPARSE_LOGISTIC_PATH, problems.classes_l1_path
 _MANY_LASSO = "Many LASSO fits", tasks.MANY_LASSO, one_l1
 _MANY_EVIDENCE = "Many evidence maximisations", tasks.MANY_EVIDENCE, unpenalised
 _headline = functools.partial(Case, "headline", every_way=True)
@@ -133,6 +134,11 @@ CASES = {
     "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
     "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
     "logistic-sparse-tall": _on(_SPARSE_LOGISTIC, "seed 4", _made(20_000, 500, seed=4)),
+    "logistic-path": _other(*_LOGISTIC_PATH, _tall),
+    "logistic-path-wide": _other(*_LOGISTIC_PATH, _wide),
+    "logistic-path-cancer": _on(
+        _LOGISTIC_PATH, "breast cancer", _real("breast_cancer", standardise=True)
+    ),
     "many-ridge": _other("Many ridge fits", tasks.MANY_RIDGE, one_l2, _many),
     "many-logistic": _other("Many logistic regressions", tasks.MANY_LOGISTIC, classes, _many),
     "estimator": _other("LassoCV from NumPy, 10 folds", tasks.LASSO_ESTIMATOR, l1_path, _tall),

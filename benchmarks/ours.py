@@ -47,6 +47,10 @@ def sparse_logistic(X, y, l1, l2):
     return _answer(jaxreg.fit(model, X, y))
 
 
+def sparse_logistic_path(X, y, l1, l2):
+    return jax.vmap(sparse_logistic, (None, None, 0, 0))(X, y, l1[:, None], l2[:, None])
+
+
 def lasso_folds(X, y, l1, l2):
     scores = jax.vmap(lambda l1: _validate(priors.Laplace(scale=1 / l1), X, y, FOLDS))(l1)
     return scores.mean, scores.status

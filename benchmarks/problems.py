@@ -108,6 +108,10 @@ def classes_l1(X, y):
     return one_l1(X, classes(X, y).y)
 
 
+def classes_l1_path(X, y):
+    return l1_path(X, classes(X, y).y)
+
+
 def _largest_l1(X, y):
     centred = y - y.mean(axis=-1, keepdims=True)
     return np.abs(centred[..., None, :] @ X).max(axis=-1)

@@ -23,6 +23,11 @@ def timed(call, limit=0.0):
         start = time.perf_counter()
         result = call()
         return result, time.perf_counter() - start - sum(_excluded)
+    except SystemError as error:  # numba wraps whatever a signal handler raises.
+        cause = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise cause from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)

@@ -46,6 +46,7 @@ OLS = Task("least_squares", smooth.least_squares_routes, accuracy.least_squares_
 LOGISTIC = Task("logistic", logistic.ridge_routes, accuracy.logistic_step)
 LOGISTIC_SWEEP = LOGISTIC._replace(ours="logistic_sweep")
 SPARSE_LOGISTIC = Task("sparse_logistic", logistic.lasso_routes, accuracy.logistic_conditions)
+SPARSE_LOGISTIC_PATH = SPARSE_LOGISTIC._replace(ours="sparse_logistic_path")
 MANY_LASSO = Task("many_lasso", _looped(_SMALL_LASSO), accuracy.duality_gap)
 MANY_EVIDENCE = EVIDENCE._replace(
     ours="many_evidence", routes=_looped(smooth.evidence_routes(None))

@@ -17,7 +17,9 @@ ONE_OF_EACH_TASK = {
 }
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse"])
+@pytest.mark.parametrize(
+    "name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse", "logistic-path"]
+)
 def test_the_judge_passes_scikit_learn_and_fails_an_answer_that_is_slightly_off(name):
     task, problem = CASES[name].task, CASES[name].problem(tiny=True)
     route = next(route for route in task.routes(problem) if route.library == "scikit-learn")
@@ -65,6 +67,12 @@ def test_missing_and_slow_peers_are_shown_as_such():
     assert measure(lambda *_: absent(problem, 1e-7)) == {"outcome": "missing"}
     slow = measure(lambda problem, _: problem == "real" and signal.raise_signal(signal.SIGALRM))
     assert slow == {"outcome": "timed out", "limit": 60}
+
+    def wrapped(problem, setting):
+        if problem == "real":
+            raise SystemError from stopwatch.OutOfTime()
+
+    assert measure(wrapped) == slow
 
 
 def test_a_slow_spell_falls_on_both_contestants():

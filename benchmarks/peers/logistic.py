@@ -37,30 +37,32 @@ def _path_solvers():
 
 
 def _ridge(problem, tol, *, solver):
-    """From the strongest penalty down, each fit starting where the last ended."""
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(solver=solver, tol=tol, max_iter=10_000, warm_start=True)
-    path = []
-    for l2 in problem.l2:
-        model.C = 1 / l2
-        model.fit(problem.X, problem.y)
-        path.append(np.append(model.coef_, model.intercept_))
-    return np.array(path)[:, :-1], np.array(path)[:, -1]
+    model = LogisticRegression(solver=solver, tol=tol, max_iter=10_000)
+    return _warm_path(model, problem.X, problem.y, "C", 1 / problem.l2)
 
 
 def _saga(problem, tol):
     """liblinear would penalise the intercept."""
     from sklearn.linear_model import LogisticRegression
 
-    options = {"l1_ratio": 1, "solver": "saga", "tol": tol, "max_iter": 10**6}
-    model = LogisticRegression(C=1 / problem.l1[0], **options).fit(problem.X, problem.y)
-    return model.coef_, model.intercept_
+    model = LogisticRegression(l1_ratio=1, solver="saga", tol=tol, max_iter=10**6)
+    return _warm_path(model, problem.X, problem.y, "C", 1 / problem.l1)
 
 
 def _skglm(problem, tol):
     from skglm import SparseLogisticRegression
 
-    model = SparseLogisticRegression(problem.l1[0] / len(problem.y), tol=tol, max_iter=200)
-    model.fit(problem.columns, problem.y)
-    return model.coef_, np.ravel(model.intercept_)
+    model = SparseLogisticRegression(tol=tol, max_iter=200)
+    return _warm_path(model, problem.columns, problem.y, "alpha", problem.l1 / len(problem.y))
+
+
+def _warm_path(model, X, y, name, values):
+    """From the strongest penalty down, each fit starting where the last ended."""
+    model.warm_start, path = True, []
+    for value in values:
+        setattr(model, name, value)
+        model.fit(X, y)
+        path.append(np.append(model.coef_, model.intercept_))
+    return np.array(path)[:, :-1], np.array(path)[:, -1]
