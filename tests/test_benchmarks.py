@@ -17,15 +17,24 @@ ONE_OF_EACH_TASK = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse", "logistic-path"]
-)
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse"])
 def test_the_judge_passes_scikit_learn_and_fails_an_answer_that_is_slightly_off(name):
     task, problem = CASES[name].task, CASES[name].problem(tiny=True)
     route = next(route for route in task.routes(problem) if route.library == "scikit-learn")
     answer, judge = route.solve(problem, route.settings[-1]), task.judge(problem)
     off = (1.001 * answer[0], answer[1]) if isinstance(answer, tuple) else 1.001 * answer
     assert judge(answer) <= task.tolerance < judge(off)
+
+
+def test_the_judge_of_a_logistic_path_fails_it_for_any_one_penalty():
+    task, whole = CASES["logistic-path"].task, CASES["logistic-path"].problem(tiny=True)
+    # saga stops too soon at the largest penalty, where only the intercept moves.
+    problem = type(whole)(whole.X, whole.y, whole.l1[20::30], whole.l2[20::30])
+    route = next(route for route in task.routes(problem) if route.library == "scikit-learn")
+    (coef, intercept), judge = route.solve(problem, route.settings[-1]), task.judge(problem)
+    assert judge((coef, intercept)) <= task.tolerance
+    for nudge in 1e-3 * np.eye(len(coef)):
+        assert judge((coef * (1 + nudge[:, None]), intercept)) > task.tolerance
 
 
 def test_the_gap_bounds_the_excess_of_the_objective():

@@ -47,7 +47,7 @@ def _saga(problem, tol):
     """liblinear would penalise the intercept."""
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(l1_ratio=1, solver="saga", tol=tol, max_iter=10**6)
+    model = LogisticRegression(l1_ratio=1, solver="saga", tol=tol, max_iter=10**6, random_state=0)
     return _warm_path(model, problem.X, problem.y, "C", 1 / problem.l1)
 
 
