@@ -18,6 +18,7 @@ from jaxreg._src.solvers.gradient.metric import is_diagonal
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.separation import is_separated
 from jaxreg._src.solvers.gradient.solve import Outcome, lanes_at_once, minimise
+from jaxreg._src.solvers.pieces import may_loop
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_cache
 from jaxreg._src.status import Status
@@ -52,9 +53,11 @@ def search(
 
     lanes = lanes_at_once(objective)
     is_glm = type(model.likelihood) in _GLM_FAMILIES
-    if solver is None and is_glm and sparse_walk.serves(objective, limits):
+    # A head start's steps are many, and would use up a limit that is ample for the dearer ones.
+    may_lead = solver is None and limits.max_steps is None and may_loop(objective.X)
+    if may_lead and is_glm and sparse_walk.serves(objective):
         early = sparse_walk.approach(objective, start, limits, valid)
-    elif solver is None and not is_rugged and head_start.serves(objective, limits):
+    elif may_lead and not is_rugged and head_start.serves(objective):
         early = head_start.approach(objective, checks.poison(start, valid), limits)
     else:
         return in_cache(partial(descend, start), objective.X, lanes)

@@ -22,7 +22,7 @@ from jaxreg._src.solvers.gradient.rough_copy import RoughCopy, make_copy
 from jaxreg._src.solvers.gradient.rough_steps import Axes, Round, descend
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
 from jaxreg._src.solvers.gradient.survey import bound_by_prior, gains_by_bound, measure
-from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit, may_loop
+from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_turn
 from jaxreg._src.status import Status
@@ -33,12 +33,10 @@ _FEW_COLUMNS, _FEW_ELEMENTS = 256, 2**19
 _Lanes = tuple[Array, Array]  # l2 and the start
 
 
-def serves(objective: Objective, limits: Limits) -> bool:
+def serves(objective: Objective) -> bool:
     """Whether Gram matrices are slow, and the prior's curvature can certify the answer."""
     X = objective.X
-    is_large = X.shape[1] > _FEW_COLUMNS and X.size > _FEW_ELEMENTS
-    # These steps are many, and would use up a limit that is ample for the dearer ones.
-    return is_large and may_loop(X) and gains_by_bound(objective) and limits.max_steps is None
+    return X.shape[1] > _FEW_COLUMNS and X.size > _FEW_ELEMENTS and gains_by_bound(objective)
 
 
 def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:

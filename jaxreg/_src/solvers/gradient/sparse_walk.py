@@ -18,7 +18,6 @@ from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.secant_steps import Curvature, Place, Rowwise
 from jaxreg._src.solvers.gradient.shortlist import Shortlist, capacity, make_shortlist, most_urgent
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
-from jaxreg._src.solvers.pieces import may_loop
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import SMALL_DATA, in_turn
 from jaxreg._src.status import Status
@@ -52,10 +51,9 @@ class _Walk(NamedTuple):
     outcomes: Outcome
 
 
-def serves(objective: Objective, limits: Limits) -> bool:
-    """Whether it may gain. Its steps would use up a limit that is ample for dearer ones."""
-    is_large = objective.X.size > SMALL_DATA and may_loop(objective.X)
-    return is_large and objective.l1 is not None and limits.max_steps is None
+def serves(objective: Objective) -> bool:
+    """Whether there is an L1 term, and enough data for a sweep to gain."""
+    return objective.l1 is not None and objective.X.size > SMALL_DATA
 
 
 def approach(objective: Objective, start: Array, limits: Limits, valid: Array) -> Outcome:
