@@ -1,5 +1,6 @@
 """Data and optimality conditions for robust, logistic and Poisson regression."""
 
+import jax
 import numpy as np
 from scipy.special import expit
 from support import flat, sparse_signal
@@ -74,3 +75,14 @@ def assert_optimal(model, X, y, fit, weights=ONES, tol=1e-6):
 
 def fit_of(model, X, y, weights=ONES, **options):
     return jaxreg.fit(model, X, y, weights=weights, **options)
+
+
+def lane(fits, *index):
+    return jax.tree.map(lambda leaf: leaf[index], fits)
+
+
+def grid_of(run, priors_inside):
+    """`run(weights, prior)` over both. The weights' axis is first, however they nest."""
+    if priors_inside:
+        return jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))
+    return jax.jit(jax.vmap(jax.vmap(run, (0, None)), (None, 0), out_axes=1))

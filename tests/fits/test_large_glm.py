@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from glm_support import LIKELIHOODS, assert_optimal, draw, fit_of
+from glm_support import LIKELIHOODS, assert_optimal, draw, fit_of, grid_of, lane
 from numpy.testing import assert_allclose
 from support import slow, statuses_unreported
 
@@ -98,8 +98,7 @@ def test_a_sweep_finds_each_optimum_and_flags_only_its_bad_lane():
         fits = sweep(with_holes(recast(X)), y, scales)
         assert fits.status[-1] == Status.INVALID_INPUT
         for i, scale in enumerate(scales[:-1]):
-            fit = jax.tree.map(lambda leaf, i=i: leaf[i], fits)
-            assert_optimal(ridge("logistic", scale), recast(X), y, fit, WEIGHTS)
+            assert_optimal(ridge("logistic", scale), recast(X), y, lane(fits, i), WEIGHTS)
 
 
 @pytest.mark.slow
@@ -111,14 +110,9 @@ def test_a_grid_of_weights_and_priors_in_either_order(priors_inside):
     def run(weights, scale):
         return fit_of(ridge("logistic", scale), X, y, weights)
 
-    if priors_inside:
-        grid = jax.vmap(jax.vmap(run, (None, 0)), (0, None))
-    else:
-        grid = jax.vmap(jax.vmap(run, (0, None)), (None, 0), out_axes=1)
-    fits = jax.jit(grid)(weights, scales)
+    fits = grid_of(run, priors_inside)(weights, scales)
     for i, j in np.ndindex(2, 3):
-        fit = jax.tree.map(lambda leaf, i=i, j=j: leaf[i, j], fits)
-        assert_optimal(ridge("logistic", scales[j]), X, y, fit, weights[i])
+        assert_optimal(ridge("logistic", scales[j]), X, y, lane(fits, i, j), weights[i])
 
 
 @pytest.mark.slow

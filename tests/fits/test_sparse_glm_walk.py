@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from glm_support import LIKELIHOODS, assert_optimal, draw, fit_of
+from glm_support import LIKELIHOODS, assert_optimal, draw, fit_of, grid_of, lane
 from numpy.testing import assert_allclose
 from support import slow, statuses_unreported
 
@@ -39,10 +39,6 @@ def sweep_of(make, kind):
         return fit_of(make(kind, l1), X, y, weights.astype(X.dtype))
 
     return jax.jit(jax.vmap(fit, (None, None, 0)))
-
-
-def lane(fits, *index):
-    return jax.tree.map(lambda leaf: leaf[index], fits)
 
 
 def designs(X):
@@ -111,11 +107,7 @@ def test_a_grid_of_weights_and_priors_in_either_order(priors_inside):
     def run(weights, l1):
         return fit_of(lasso("logistic", l1), X, y, weights)
 
-    if priors_inside:
-        grid = jax.vmap(jax.vmap(run, (None, 0)), (0, None))
-    else:
-        grid = jax.vmap(jax.vmap(run, (0, None)), (None, 0), out_axes=1)
-    fits = jax.jit(grid)(weights, l1)
+    fits = grid_of(run, priors_inside)(weights, l1)
     for i, j in np.ndindex(2, len(l1)):
         assert_optimal(lasso("logistic", l1[j]), X, y, lane(fits, i, j), weights[i])
     assert fits.steps.mean() < 12
