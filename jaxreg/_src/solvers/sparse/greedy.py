@@ -45,7 +45,7 @@ def descend(
     """Go on until the optimality conditions hold to `rounding`. The tableau is returned too."""
     position = jnp.arange(len(penalty), dtype=jnp.int32)
 
-    def advance(old: Descent, column_at: tableau.Columns) -> tuple[Descent, tableau.Update]:
+    def advance(old: Descent, swept: tableau.Swept) -> tuple[Descent, tableau.Update]:
         active, excess = tableau.is_active(old.diagonal), jnp.abs(old.correlation) - penalty
         sides = jnp.where(penalty > 0, old.signs, 0)  # A free coefficient may cross zero.
         wrong = jnp.where(old.coef * sides < -rounding, _FIRST * jnp.abs(old.coef), 0)
@@ -56,7 +56,7 @@ def descend(
         sign, own = jnp.sign(old.correlation[mover]), old.diagonal[mover]
 
         # What each coefficient and correlation loses as the mover goes on by one.
-        loss = sign * jnp.where(position == mover, own, column_at(mover))
+        loss = sign * jnp.where(position == mover, own, swept.column(mover))
         reach = jnp.where(loss * sides > 0, jnp.maximum(old.coef / loss, 0), jnp.inf)
         blocker = lax.argmin(reach, 0, jnp.int32)
         leaves = tableau.is_active(own)
@@ -70,7 +70,7 @@ def descend(
         length = jnp.where(going, jnp.where(arrives, whole / own, reach[blocker]), 0)
 
         index = jnp.where(arrives, mover, blocker)
-        update, diagonal = tableau.pivot(column_at(index), old.diagonal, index, going)
+        update, diagonal = tableau.pivot(swept.column(index), old.diagonal, index, going)
         here, moved = going & (position == index), length * sign * (position == mover)
         coef = old.coef + jnp.where(active, -length * loss, moved)
         return Descent(
@@ -83,8 +83,8 @@ def descend(
             going | tied,
         ), update
 
-    end, matrix = tableau.pivot_while(lambda state: state.going, advance, start, matrix)
-    return end, tableau.with_diagonal(matrix, end.diagonal)
+    end, swept = tableau.pivot_while(lambda now: now.going, advance, start, tableau.swept(matrix))
+    return end, swept.whole(end.diagonal)
 
 
 def from_gram(problem: Problem, l1: Array, l2: Array, rough: Point) -> Point:

@@ -89,7 +89,7 @@ def follow(
     """
     m, k = len(weight), len(grid)
 
-    def advance(walk: _Walk, column_at: tableau.Columns) -> tuple[_Walk, tableau.Update]:
+    def advance(walk: _Walk, swept: tableau.Swept) -> tuple[_Walk, tableau.Update]:
         segment, record = walk.segment, walk.record
         events = _events(segment, weight, resolution)
         index = lax.argmax(events, 0, jnp.int32)
@@ -103,7 +103,7 @@ def follow(
         )
         going = record.open.any() & (walk.steps < max_pivots) & (event >= floor)
 
-        update, pivots = tableau.pivot(column_at(index), segment.pivots, index, going)
+        update, pivots = tableau.pivot(swept.column(index), segment.pivots, index, going)
         here = going & (jnp.arange(m, dtype=jnp.int32) == index)
         segment = _turn(segment, update, here, index, weight[index])
         segment = segment._replace(pivots=pivots, top=jnp.where(going, event, segment.top))
@@ -112,7 +112,8 @@ def follow(
     counts = jnp.zeros(k, jnp.int32)
     record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, grid >= 0)
     walk = _Walk(start.segment, record, jnp.int32(0), record.open.any())
-    walk, matrix = tableau.pivot_while(lambda walk: walk.going, advance, walk, start.matrix)
+    swept = tableau.swept(start.matrix)
+    walk, swept = tableau.pivot_while(lambda walk: walk.going, advance, walk, swept)
 
     record, segment = walk.record, walk.segment
     lines = record.lines.at[record.owner].get(mode="promise_in_bounds")
@@ -120,7 +121,7 @@ def follow(
     penalty = jnp.where(record.open, segment.top, grid)
     coef = lines[:, 0] + penalty[:, None] * lines[:, 1]
     coef = jnp.where(jnp.abs(coef) > resolution, coef, 0)
-    matrix = tableau.with_diagonal(matrix, segment.pivots)
+    matrix = swept.whole(segment.pivots)
     return Path(coef, record.steps, ~record.open, Tableau(matrix, segment), walk.steps)
 
 

@@ -6,8 +6,10 @@ those regressions leave. Each pivot changes it by a matrix of rank one.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -27,14 +29,60 @@ class Update(NamedTuple):
     rate: Array
 
 
-class _Held(NamedTuple):
-    columns: Array
-    rates: Array
+class Swept(NamedTuple):
+    """The tableau, but for its diagonal, which is wrong here and which the caller keeps."""
+
+    matrix: Array
+    held: Update | None  # what the matrix still lacks; a small one is updated at once
     filled: Array
 
+    def column(self, index: Array) -> Array:
+        """The column at this index."""
+        if self.held is None:
+            return self.matrix[index]
+        columns, rates = self.held
+        return self.matrix[index] - (columns[:, index] * rates) @ columns
 
-Columns = Callable[[Array], Array]
-"""The tableau's column at an index, but for its diagonal entry, which the caller keeps."""
+    def times(self, vector: Array) -> Array:
+        """The product with a vector."""
+        if self.held is None:
+            return vector @ self.matrix
+        columns, rates = self.held
+        return vector @ self.matrix - (columns @ vector * rates) @ columns
+
+    def less(self, update: Update) -> "Swept":
+        """After an update, for which there must be room."""
+        if self.held is None:
+            column, rate = update
+            return self._replace(matrix=self.matrix - jnp.outer(column, column * rate))
+        place = partial(lax.dynamic_update_index_in_dim, index=self.filled, axis=0)
+        return Swept(self.matrix, jax.tree.map(place, self.held, update), self.filled + 1)
+
+    def with_room(self) -> "Swept":
+        """The same tableau, able to take an update."""
+        if self.held is None:
+            return self
+        # Unlike a `cond`, a loop that does not run does not copy the matrix.
+        return lax.while_loop(lambda now: now.filled == _HELD_UPDATES, _caught_up, self)
+
+    def whole(self, diagonal: Array) -> Array:
+        """The matrix, with this diagonal."""
+        return jnp.where(jnp.eye(len(diagonal), dtype=bool), diagonal, _caught_up(self).matrix)
+
+
+def swept(matrix: Array) -> Swept:
+    """This matrix, ready for pivots."""
+    blank = jnp.zeros((_HELD_UPDATES, len(matrix)), matrix.dtype)
+    is_large = len(matrix) > 2 * _HELD_UPDATES
+    return Swept(matrix, Update(blank, blank[:, 0]) if is_large else None, jnp.int32(0))
+
+
+def _caught_up(tableau: Swept) -> Swept:
+    if tableau.held is None:
+        return tableau
+    columns, rates = tableau.held
+    matrix = tableau.matrix - lax.optimization_barrier(columns.T * rates) @ columns
+    return Swept(matrix, Update(columns, jnp.zeros_like(rates)), jnp.int32(0))
 
 
 def is_active(diagonal: Array) -> Array:
@@ -56,46 +104,34 @@ def pivot(column: Array, diagonal: Array, index: Array, going: Array) -> tuple[U
     return Update(column, rate), diagonal
 
 
-def with_diagonal(matrix: Array, diagonal: Array) -> Array:
-    """The tableau that `pivot_while` returned, made whole."""
-    return jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, matrix)
-
-
 def pivot_while(
     going: Callable[[T], Array],
-    advance: Callable[[T, Columns], tuple[T, Update]],
+    advance: Callable[[T, Swept], tuple[T, Update]],
     start: T,
-    matrix: Array,
-) -> tuple[T, Array]:
+    tableau: Swept,
+) -> tuple[T, Swept]:
     """The last state and tableau. A state that is not `going` must not change by `advance`."""
 
-    def update_at_once(both: tuple[T, Array]) -> tuple[T, Array]:
-        state, matrix = both
-        state, (column, rate) = advance(state, lambda index: matrix[index])
-        return state, matrix - jnp.outer(column, column * rate)
+    def pivot_once(both: tuple[T, Swept]) -> tuple[T, Swept]:
+        state, update = advance(*both)
+        return state, both[1].less(update)
 
-    def update_in_blocks(both: tuple[T, Array]) -> tuple[T, Array]:
-        state, matrix = both
+    def pivot_until_full(both: tuple[T, Swept]) -> tuple[T, Swept]:
+        matrix, held, filled = both[1].with_room()
 
-        def hold(inner: tuple[T, _Held]) -> tuple[T, _Held]:
-            state, (columns, rates, filled) = inner
-            state, update = advance(state, lambda i: matrix[i] - (columns[:, i] * rates) @ columns)
-            return state, _Held(
-                lax.dynamic_update_index_in_dim(columns, update.column, filled, 0),
-                lax.dynamic_update_index_in_dim(rates, update.rate, filled, 0),
-                filled + 1,
-            )
+        def hold(inner: tuple[T, Update | None, Array]) -> tuple[T, Update | None, Array]:
+            state, after = pivot_once((inner[0], Swept(matrix, *inner[1:])))
+            return state, after.held, after.filled
 
-        blank = jnp.zeros((_HELD_UPDATES, len(matrix)), matrix.dtype)
-        state, held = lax.while_loop(
-            lambda inner: going(inner[0]) & (inner[1].filled < _HELD_UPDATES),
+        state, held, filled = lax.while_loop(
+            lambda inner: going(inner[0]) & (inner[2] < _HELD_UPDATES),
             hold,
-            (state, _Held(blank, blank[:, 0], jnp.int32(0))),
+            (both[0], held, filled),
         )
-        return state, matrix - lax.optimization_barrier(held.columns.T * held.rates) @ held.columns
+        return state, Swept(matrix, held, filled)
 
     return lax.while_loop(
         lambda both: lane_max(going(both[0])),  # So `vmap` need not select between old and new.
-        update_at_once if len(matrix) <= 2 * _HELD_UPDATES else update_in_blocks,
-        (start, matrix),
+        pivot_once if tableau.held is None else pivot_until_full,
+        (start, tableau),
     )
