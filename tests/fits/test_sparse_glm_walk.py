@@ -68,6 +68,17 @@ def test_each_lane_is_optimal_after_a_few_steps(kind, make, shape, dtype):
 
 
 @pytest.mark.slow
+def test_of_two_equal_columns_only_one_is_used():
+    X, y = draw("logistic", *WIDE)
+    X[:, 1::2] = X[:, ::2]
+    l1 = largest_l1(X, y) * FRACTIONS
+    fits = sweep_of(lasso, "logistic")(X, y, l1)
+    for i, strength in enumerate(l1):
+        assert_optimal(lasso("logistic", strength), X, y, lane(fits, i), weights_for(X))
+    assert not np.any(fits.coef[:, ::2] * fits.coef[:, 1::2])
+
+
+@pytest.mark.slow
 def test_lanes_that_are_invalid_or_have_no_optimum_leave_the_others_alone():
     X, y = draw("poisson", *TALL)
     X[:, 0] = (y == 0) & (np.arange(len(y)) < 50)

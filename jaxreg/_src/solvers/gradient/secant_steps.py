@@ -1,10 +1,11 @@
 """Proximal quasi-Newton steps on a shortlist of columns, for a convex likelihood.
 
-A Gram matrix can cost many steps. So one serves from step to step and from penalty to penalty, kept
-up to date by BFGS, and is renewed only if steps are slow and have cost as much as a fresh one. The
-level is not part of it: each step moves the level to the minimum of the local model.
+A Gram matrix can cost many steps. So the tableau of one serves from step to step and from penalty
+to penalty, kept up to date by BFGS, and is renewed only if steps are slow and have cost as much as
+a fresh one. The level is not part of it: each step moves that to the minimum of the local model.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from jax import Array, lax
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.shortlist import Shortlist
-from jaxreg._src.solvers.sparse.quadratic import Quadratic, best_move
+from jaxreg._src.solvers.sparse import warm_lasso
+from jaxreg._src.solvers.sparse.warm_lasso import Solver, Task
 
 _MOST_STEPS = 60
 _MOST_HALVINGS = 30
@@ -43,9 +45,14 @@ class Place(NamedTuple):
 class Curvature(NamedTuple):
     """Roughly the likelihood's Hessian, over its total curvature."""
 
-    gram: Array
+    solver: Solver
     credit: Array  # steps to go before they have cost as much as a fresh one
     stale: Array
+
+    @property
+    def is_due(self) -> Array:
+        """Whether it is time for a fresh one."""
+        return self.stale & (self.credit <= 0)
 
 
 class Run(NamedTuple):
@@ -70,10 +77,15 @@ def rowwise(objective: Objective, eta: Array) -> Rowwise:
     return Rowwise(eta, loss, scores, shares, total, -slope / total, size)
 
 
+def slack(tol: Array) -> Array:
+    """The share of its L1 penalty by which a slope may miss."""
+    return tol**0.7
+
+
 def unknown_curvature(shortlist: Shortlist) -> Curvature:
     """One that the first step renews."""
     blank = jnp.zeros(2 * shortlist.ids.shape, shortlist.copy.dtype)
-    return Curvature(blank, jnp.int32(0), jnp.array(True))
+    return Curvature(warm_lasso.begin(blank, blank[0]), jnp.int32(0), jnp.array(True))
 
 
 def descend(
@@ -85,50 +97,56 @@ def descend(
     tol: Array,
 ) -> Run:
     """Step until the next step would be under `tol`, or is lost in rounding."""
-    objective, ridge = shortlist.objective, jnp.zeros_like(l1) if l2 is None else l2
-    rows_used = jnp.count_nonzero(objective.weights)
-    rank = jnp.where(ridge.any(), len(l1), rows_used - objective.intercept)
+    ridge, most_pivots = jnp.zeros_like(l1) if l2 is None else l2, 4 * shortlist.width
 
     def step(old: Run) -> Run:
         coef, _, rows, pull = place = old.place
-        renew = old.curvature.stale & (old.curvature.credit <= 0)
-        gram, credit = lax.cond(renew, lambda: _renewed(shortlist, rows), lambda: old.curvature[:2])
-        pull, total = pull - ridge * coef, rows.total
-        hessian = gram if l2 is None else gram + jnp.diag(l2 / total)
-        move = best_move(Quadratic(hessian, coef, pull / total, l1 / total, shortlist.live, rank))
-        length = jnp.sqrt(total * (jnp.abs(move @ hessian @ move) + jnp.square(rows.level_move)))
+        (solver, credit, _), total = old.curvature, rows.total
+        task = Task(coef, pull / total, l1 / total, ridge / total, coef)
+        rounding = 8 * epsilon(tol) * rows.size / jnp.sqrt(total)
+        solver, answer = warm_lasso.solve(solver, task, rounding, most_pivots)
+        move, expected, pull = answer.coef - coef, task.pull - answer.pull, pull - ridge * coef
+        bend = jnp.abs(move @ (expected + task.l2 * move))
+        length = jnp.sqrt(total * (bend + jnp.square(rows.level_move)))
         optimality = length / rows.size
 
         # That length trusts the Gram matrix. This does not, and it bounds the duality gap.
         left = jnp.abs(pull - l1 * jnp.sign(coef)) - l1 * (coef == 0)
-        balanced = jnp.all((left <= tol**0.7 * l1) | (l1 == 0))
+        balanced = jnp.all((left <= slack(tol) * l1) | (l1 == 0))
         lost = (optimality < epsilon(tol) ** 0.7) & (optimality >= 0.9 * old.optimality)
         going = ((optimality > tol) | ~balanced) & ~lost & jnp.isfinite(optimality)
         going &= old.steps < _MOST_STEPS
 
-        def advance() -> tuple[Place, Array]:
-            new = _advance(shortlist, offset, place, move, l1, ridge)
-            return new, _secant_update(gram, place, new)
-
-        end, updated = lax.cond(going, advance, lambda: (place, gram))
-        curvature = Curvature(updated, credit - going, ~renew & (optimality > old.optimality / 10))
+        advance = partial(_advance, shortlist, offset, place, move, l1, ridge)
+        end, share = lax.cond(going, advance, lambda: (place, jnp.zeros_like(total)))
+        solver = _secant_update(solver, place, end, share * expected)
+        curvature = Curvature(solver, credit - going, optimality > old.optimality / 10)
         return Run(end, curvature, old.steps + going, optimality, balanced, going)
+
+    def renew(run: Run) -> Run:
+        fresh = _renewed(shortlist, run.place.rows, ridge)
+        return run._replace(curvature=fresh, optimality=tol + jnp.inf)
+
+    # A `cond` copies the tableau, so there is none in each step.
+    def steps_on_one_gram(run: Run) -> Run:
+        run = lax.cond(run.curvature.is_due, renew, lambda run: run, run)
+        return lax.while_loop(lambda run: run.going & ~run.curvature.is_due, step, run)
 
     true = jnp.array(True)
     run = Run(*start, jnp.int32(0), tol + jnp.inf, true, true)
-    return lax.while_loop(lambda run: run.going, step, run)
+    return lax.while_loop(lambda run: run.going, steps_on_one_gram, run)
 
 
-def _renewed(shortlist: Shortlist, rows: Rowwise) -> tuple[Array, Array]:
-    """The Gram matrix, and its cost in steps, which read the columns and factor it."""
-    n, count = float(len(rows.eta)), shortlist.width
-    return shortlist.gram(rows.shares), (n * count / (32 * n + count**2 / 2)).astype(jnp.int32)
+def _renewed(shortlist: Shortlist, rows: Rowwise, l2: Array) -> Curvature:
+    """From the Gram matrix. Forming and sweeping it costs a step for every few columns."""
+    solver = warm_lasso.begin(shortlist.gram(rows.shares), l2 / rows.total)
+    return Curvature(solver, shortlist.width // 16, jnp.array(False))
 
 
 def _advance(
     shortlist: Shortlist, offset: Array, old: Place, move: Array, l1: Array, l2: Array
-) -> Place:
-    """Take the move, halved while it goes uphill."""
+) -> tuple[Place, Array]:
+    """Take the move, halved while it goes uphill. Also returns the share that was taken."""
     objective, rows = shortlist.objective, old.rows
     # Unlike the product with the move alone, this lets no rounding build up in the predictor.
     effect = offset + shortlist.times(old.coef + move) + old.level - rows.eta
@@ -149,16 +167,19 @@ def _advance(
     start = jnp.full_like(before, 2), rows, jnp.array(True)
     length, new, _ = lax.while_loop(lambda trial: trial[2], halve, start)
     coef, level = old.coef + length * move, old.level + length * level_move
-    return Place(coef, level, new, -shortlist.correlate(new.scores))
+    return Place(coef, level, new, -shortlist.correlate(new.scores)), length
 
 
-def _secant_update(gram: Array, old: Place, new: Place) -> Array:
+def _secant_update(solver: Solver, old: Place, new: Place, expected: Array) -> Solver:
     """BFGS, unless the change of slope is so far from that expected as to be rounding."""
-    move = new.coef - old.coef
     seen = (old.pull - new.pull) * 2 / (old.rows.total + new.rows.total)
-    changes = jnp.stack([seen, gram @ move])
-    bends = changes @ move
+    changes = jnp.stack([seen, expected])
+    bends = changes @ (new.coef - old.coef)
     sound = (bends[0] > bends[1] / 8) & (bends[0] < bends[1] * 8)
-    changes = jnp.where(sound, changes / jnp.sqrt(bends)[:, None], 0)
-    # As two outer products this takes three times as long: XLA divides anew for every entry.
-    return gram + changes.T @ changes.at[1].multiply(-1)
+    rates = 1 / bends.at[1].multiply(-1)
+
+    def add(term: Array, solver: Solver) -> Solver:
+        return warm_lasso.bend(solver, changes[term], rates[term])
+
+    bent: Solver = lax.fori_loop(0, 2 * sound, add, solver)
+    return bent

@@ -138,7 +138,9 @@ def _run(
 
 def _suffices(task: _Task, shortlist: Shortlist, walk: _Walk) -> Array:
     """Whether every column left out is content at zero, under the penalty whose turn it is."""
-    content = jnp.abs(walk.place.pull) <= task.l1[task.order[walk.turn]]
+    content = jnp.abs(walk.place.pull) <= task.l1[task.order[walk.turn]] * (
+        1 + secant_steps.slack(task.tol)
+    )
     return jnp.all(content | ~shortlist.left_out)
 
 
