@@ -126,8 +126,9 @@ def test_every_point_of_an_elastic_net_path_is_optimal(kind, shape):
 def test_slow_proximal_steps_soon_give_way_to_newton_steps():
     X, y = KINDS["breast_cancer"](*TALL)
     l1 = grid(X, y)
-    path = elastic_path(X, y, l1, l1)
-    assert duality_gap(X, y, path, l1, l1).max() < 1e-8
+    l2 = np.random.default_rng(0).permutation(l1)  # No walk would serve such a grid.
+    path = elastic_path(X, y, l1, l2)
+    assert duality_gap(X, y, path, l1, l2).max() < 1e-8
     assert path.steps.max() < 200
 
 

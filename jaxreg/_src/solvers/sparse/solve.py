@@ -1,7 +1,8 @@
 """The LASSO and the elastic net for many penalties: a fast pass, a certificate, and repairs.
 
 The fast pass is the homotopy for the LASSO, greedy pivots for one wide LASSO, and proximal gradient
-for the elastic net. Any lane whose certificate fails is finished by the active-set method.
+or a walk of pivots for the elastic net. Any lane whose certificate fails is finished by the
+active-set method.
 """
 
 from functools import partial
@@ -29,6 +30,7 @@ from jaxreg._src.solvers.sparse import (
     active_set,
     homotopy,
     moves,
+    net_path,
     proximal,
     screening,
     stretches,
@@ -159,8 +161,15 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
         return descend(l1, l2, live, problem.evaluate(coef, zero))
     coef, (_, _, cross, target) = jnp.zeros_like(l1), problem.moments
     origin = Point(coef, coef + cross, target + coef[:, 0], zero)
-    # Without the Gram matrix, a shorter stretch also screens out more columns.
-    return stretches.follow(descend, l1, l2, live, origin, 25 if gram is None else 50)
+
+    def in_stretches(live: Array) -> Point:
+        # Without the Gram matrix, a shorter stretch also screens out more columns.
+        return stretches.follow(descend, l1, l2, live, origin, 25 if gram is None else 50)
+
+    if lanes.l2 is None or not net_path.serves(problem, len(l1)):
+        return in_stretches(live)
+    route = net_path.plan(_per_feature(lanes.l1), _per_feature(lanes.l2), live)
+    return net_path.follow_or(in_stretches, problem, l1, l2, route)
 
 
 def _descend_on_gram(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
