@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Units, gram_of_columns
 from jaxreg._src.linalg.floats import ratio
+from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
 from jaxreg._src.solvers.gradient.objective import Objective
 
 _MOST_COLUMNS = 1024
@@ -109,12 +110,12 @@ class Shortlist(NamedTuple):
 def make_shortlist(objective: Objective, ids: Array, count: Array) -> Shortlist:
     """The list of these columns, with at least the first `count` of them live."""
     sizes, units = _sizes(len(ids)), objective.units
-    choice = jnp.sum(count > jnp.array(sizes[:-1]), dtype=jnp.int32)
+    choice = first_to_hold(sizes, count)
     copied = max((size for size in sizes if size <= _COPIED_SHARE * len(units.unit)), default=0)
     copy = Units(*(part[ids[:copied]] for part in units)).standardise(objective.X[:, ids[:copied]])
     return Shortlist(objective, ids, choice, jnp.where(objective.weights[:, None] > 0, copy, 0))
 
 
 def _sizes(most: int) -> list[int]:
-    """How many columns may be live. Each size is slow to compile."""
-    return [most >> shift for shift in (3, 2, 1) if most >> shift >= 48] + [most]
+    """How many columns may be live."""
+    return sizes_up_to(most, 1 / 8, 1 / 4, 1 / 2)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.design import Design, gram_of_first
 from jaxreg._src.linalg.lanes import lane_max
+from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
 from jaxreg._src.solvers.gradient import newton
 from jaxreg._src.solvers.gradient.newton import Method, Run
 from jaxreg._src.solvers.gradient.objective import Objective
@@ -84,10 +85,10 @@ def _move(objective: Objective, slope: Slope, wanted: Array) -> Array:
 def _solve_on_first(design: Design, ids: Array, count: Array, terms: Array) -> Array:
     """The move of the first `count` of the columns `ids`, at a cost that follows their number."""
     coef, pull, l1, l2 = terms
-    # Each size is slow to compile, and tall data seldom comes here.
-    shifts = (2, 1) if design.shape[1] > design.shape[0] else ()
-    sizes = [len(ids) >> shift for shift in shifts if len(ids) >> shift >= 48] + [len(ids)]
-    choice = lane_max(jnp.sum(count > jnp.array(sizes[:-1]), dtype=jnp.int32))
+    # Tall data seldom comes here.
+    shares = (1 / 4, 1 / 2) if design.shape[1] > design.shape[0] else ()
+    sizes = sizes_up_to(len(ids), *shares)
+    choice = first_to_hold(sizes, count)
 
     def solve() -> Array:
         hessian = gram_of_first(design, ids, sizes, choice) + jnp.diag(l2)

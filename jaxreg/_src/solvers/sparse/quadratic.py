@@ -11,7 +11,8 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon, inverse_root
-from jaxreg._src.linalg.lanes import lane_max, when
+from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
 from jaxreg._src.solvers.sparse.active_set import admit, projected_step
 from jaxreg._src.solvers.sparse.support import chosen_first
 
@@ -74,8 +75,7 @@ def best_move(model: Quadratic) -> Array:
 
 def _solve_on_support(hessian: Array, root: Array, vector: Array) -> Array:
     """Solve where `root` is not zero: scaled by it to a unit diagonal, and damped by rounding."""
-    ids, most = chosen_first(root > 0), len(root)
-    sizes = [size for size in (most // 4, most // 2, most * 2 // 3) if size >= 48] + [most]
+    ids, sizes = chosen_first(root > 0), sizes_up_to(len(root), 1 / 4, 1 / 2, 2 / 3)
 
     def solve(size: int) -> Array:
         chosen, damped = ids[:size], 1 + 64 * epsilon(root)
@@ -84,6 +84,6 @@ def _solve_on_support(hessian: Array, root: Array, vector: Array) -> Array:
         solved = symmetric.cholesky_solve(lower, vector[None, chosen])[0]
         return jnp.zeros_like(root).at[chosen].set(solved)
 
-    choice = lane_max(jnp.sum(jnp.sum(root > 0) > jnp.array(sizes[:-1]), dtype=jnp.int32))
+    choice = first_to_hold(sizes, jnp.sum(root > 0))
     solved: Array = lax.switch(choice, [partial(solve, size) for size in sizes])
     return solved

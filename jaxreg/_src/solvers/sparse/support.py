@@ -10,6 +10,7 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import lane_max, when
+from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
 from jaxreg._src.solvers.sparse.problem import most_gathered
 
 _SPARE_COLUMNS = 32
@@ -34,17 +35,17 @@ def solve_on(
     n, p = design.shape
     largest = min(p, n + _SPARE_COLUMNS) if is_sparse else most_gathered(design)
     largest = largest if moments.gram is None else p
-    sizes = sorted({largest} | {largest >> shift for shift in (1, 3) if largest >> shift >= 48})
+    sizes = sizes_up_to(largest, 1 / 8, 1 / 2)
     scale = support * inverse_root(moments.norms + l2)
     ids = chosen_first(support)[:largest]
     gathered = [partial(_gathered, design, moments, size) for size in sizes]
-    choice = lane_max(jnp.sum(support.sum() > jnp.array(sizes), dtype=jnp.int32))
+    choice = first_to_hold(sizes, support.sum())
     solved = lax.switch(choice, gathered, ids, scale[ids], (scale * vector)[ids])
     result = scale * jnp.zeros_like(vector).at[ids].set(solved)
     if largest == p or is_sparse:
         return result
     overflow = partial(_woodbury, design, moments, support, l2, jnp.where(support, vector, 0))
-    return when(choice == len(sizes), overflow, result)
+    return when(lane_max(support.sum() > largest), overflow, result)
 
 
 def chosen_first(chosen: Array) -> Array:
