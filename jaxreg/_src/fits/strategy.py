@@ -55,7 +55,7 @@ def search(
     is_glm = type(model.likelihood) in _GLM_FAMILIES
     # A head start's steps are many, and would use up a limit that is ample for the dearer ones.
     may_lead = solver is None and limits.max_steps is None and may_loop(objective.X)
-    if may_lead and is_glm and sparse_walk.serves(objective):
+    if may_lead and is_glm and objective.l1 is not None:
         early = sparse_walk.approach(objective, start, limits, valid)
     elif may_lead and not is_rugged and head_start.serves(objective):
         early = head_start.approach(objective, checks.poison(start, valid), limits)

@@ -19,11 +19,11 @@ from jaxreg._src.solvers.gradient.secant_steps import Curvature, Place, Rowwise
 from jaxreg._src.solvers.gradient.shortlist import Shortlist, capacity, make_shortlist, most_urgent
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
 from jaxreg._src.solvers.solution import Limits
-from jaxreg._src.solvers.turns import SMALL_DATA, in_turn
+from jaxreg._src.solvers.turns import in_turn
 from jaxreg._src.status import Status
 
-# Up to this size, a single fit gains too little for the time that this takes to compile.
-_FEW_ELEMENTS = 2**20
+# Up to this many numbers in X, times the lanes, the gain is too small for the time to compile.
+_SMALL_FIT, _SMALL_SWEEP = 2**20, 2**18
 # The tolerance on a shortlist that is known to lack a column, while that still makes progress.
 _ROUGHLY = 1e-2
 _MOST_RUNS = 20
@@ -51,11 +51,6 @@ class _Walk(NamedTuple):
     outcomes: Outcome
 
 
-def serves(objective: Objective) -> bool:
-    """Whether there is an L1 term, and enough data for a sweep to gain."""
-    return objective.l1 is not None and objective.X.size > SMALL_DATA
-
-
 def approach(objective: Objective, start: Array, limits: Limits, valid: Array) -> Outcome:
     """Step for as long as that pays. Unless the status is `OK`, there is more to do."""
     assert objective.l1 is not None
@@ -67,7 +62,7 @@ def _solve(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
     (objective, start, tol), (l1, l2), zero = shared, lanes, jnp.int32(0)
     unstarted = Outcome(start, zero, tol + jnp.inf, zero + Status.MAX_STEPS)
     outcomes = Outcome(*(lax.broadcast(leaf, (len(l1),)) for leaf in unstarted))
-    if len(l1) == 1 and objective.X.size <= _FEW_ELEMENTS:
+    if len(l1) * objective.X.size <= (_SMALL_FIT if len(l1) == 1 else _SMALL_SWEEP):
         return outcomes
 
     def effect(coef: Array) -> Array:
