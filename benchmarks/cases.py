@@ -70,6 +70,7 @@ _PATH = "LASSO path", tasks.LASSO_PATH, l1_path
 _EQUAL_PATH = "LASSO path, equicorrelated", tasks.LASSO_PATH, l1_path
 _NET = "Elastic-net path", tasks.ELASTIC_NET, _mixed
 _ONE = "One LASSO fit", tasks.LASSO, one_l1
+_ONE_NET = "One elastic net", tasks.ELASTIC_NET, functools.partial(one_l1, l2_per_l1=1.0)
 _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
 _OLS = "Least squares", tasks.OLS, unpenalised
@@ -123,6 +124,9 @@ CASES = {
     "net-mostly-ridge": _on(
         (*_NET[:2], _mostly_ridge), "seed 6, l2 = 9 l1", _made(200, 5_000, seed=6)
     ),
+    "net-square": _on(_NET, "seed 1", _made(600, 500, seed=1)),
+    "net-digits": _on(_NET, "digits", _real("digits")),
+    "one-net-wide": _other(*_ONE_NET, _wide),
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
@@ -134,6 +138,9 @@ CASES = {
     "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
     "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
     "logistic-sparse-tall": _on(_SPARSE_LOGISTIC, "seed 4", _made(20_000, 500, seed=4)),
+    "logistic-sparse-wide": _other(*_SPARSE_LOGISTIC, _wide),
+    "logistic-sparse-middling": _other(*_SPARSE_LOGISTIC, _made(5_000, 200)),
+    "logistic-path-small": _other(*_LOGISTIC_PATH, _made(442, 10)),
     "logistic-path": _other(*_LOGISTIC_PATH, _tall),
     "logistic-path-wide": _other(*_LOGISTIC_PATH, _wide),
     "logistic-path-cancer": _on(

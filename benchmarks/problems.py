@@ -74,9 +74,9 @@ def l1_path(X, y, *, num=100, l2_per_l1=0.0):
     return Problem(X, y, l1, l2_per_l1 * l1)
 
 
-def one_l1(X, y):
+def one_l1(X, y, *, l2_per_l1=0.0):
     l1 = 0.05 * _largest_l1(X, y)
-    return Problem(X, y, l1, 0 * l1)
+    return Problem(X, y, l1, l2_per_l1 * l1)
 
 
 def l2_path(X, y, *, num=100):
