@@ -62,9 +62,8 @@ def serves(problem: Problem, lanes: int) -> bool:
 def plan(l1: Array, l2: Array, live: Array) -> Route:
     """From the largest penalty down, unless the given order is smoother, as in a grid of both."""
     lanes = jnp.arange(len(live))
-    orders = jnp.argsort(
-        jnp.where(live, jnp.stack([-l1.sum(axis=1), lanes], dtype=l1.dtype), jnp.inf)
-    )
+    keys = jnp.stack([-l1.sum(axis=1), lanes], dtype=l1.dtype)
+    orders = jnp.argsort(jnp.where(live, keys, jnp.inf))
 
     def changes(penalty: Array) -> Array:
         before, after = penalty[orders[:, :-1]], penalty[orders[:, 1:]]
@@ -102,7 +101,7 @@ def _pays(problem: Problem, l2: Array, stride: Array) -> Array:
     correlations = symmetric.equilibrate(gram)[0].astype(jnp.float32)
     factor = leading_factor(lambda vector: vector @ correlations, correlations[0])
     second = largest_eigenvalue(lambda v: v @ correlations - (v @ factor) * factor, factor)
-    data = ratio(norms, norms + l2).mean()  # their share of the curvature
+    data = ratio(norms, norms + l2).mean()  # the data's share of the curvature
     condition = (data * second + 1 - data) / (data / second + 1 - data)
     effort = max(len(norms), 250) / 200 * (1 + 6 * stride)
     return (stride < _LONGEST_STRIDE) & (jnp.sqrt(condition) > effort)

@@ -38,7 +38,7 @@ class Task(NamedTuple):
 
 class _Support(NamedTuple):
     signs: Array  # zero unless active
-    coef: Array  # with those signs
+    coef: Array  # feasible: with those signs
     ridge: Array
     diagonal: Array  # of the tableau, less the ridge where inactive
     misstated: Array  # what `Swept` has on its diagonal beyond that
@@ -91,9 +91,8 @@ def solve(solver: Solver, task: Task, rounding: Array, max_pivots: Array) -> tup
     support = solver.support._replace(ridge=jnp.where(active, solver.support.ridge, task.l2))
     pull = task.pull + (support.ridge - task.l2) * task.guess
     force = pull - support.ridge * task.origin - task.l1 * support.signs
-    value = jnp.where(active, task.origin, pull) - _times(
-        solver, jnp.where(active, force, -task.origin)
-    )
+    change = _times(solver, jnp.where(active, force, -task.origin))
+    value = jnp.where(active, task.origin, pull) - change
 
     def choose(support: _Support, value: Array, pivots: Array) -> _State:
         claims = _claims(task, support, value, rounding)
@@ -111,9 +110,8 @@ def solve(solver: Solver, task: Task, rounding: Array, max_pivots: Array) -> tup
     coef = jnp.where(support.signs != 0, end.value, 0)
     coef = jnp.where(end.pivots < max_pivots, coef, support.coef)
     pull = jnp.where(support.signs != 0, task.l1 * support.signs + support.ridge * coef, end.value)
-    answer = Answer(
-        coef * scale, (pull - spare * task.guess) * unit, spare * unit * unit, end.pivots
-    )
+    pull -= spare * task.guess
+    answer = Answer(coef * scale, pull * unit, spare * unit * unit, end.pivots)
     return Solver(swept, scale, support._replace(coef=coef)), answer
 
 
@@ -173,18 +171,20 @@ def _pivot(
     def by_case(entering: Array, leaving: Array | int, staying: Array | int) -> Array:
         return jnp.where(enters, entering, jnp.where(stays, staying, leaving))
 
-    pivot = jnp.where(
-        enters, jnp.maximum(own.diagonal + own.ridge, _least_pivot(lag)), own.diagonal
-    )
-    added = by_case(pivot - (own.diagonal + own.ridge), 0, -lag)
+    natural = own.diagonal + own.ridge * enters
+    pivot = jnp.where(enters, jnp.maximum(natural, _least_pivot(lag)), natural)
+    added = by_case(pivot - natural, 0, -lag)  # to its ridge
     sign = by_case(jnp.sign(value), 0, own.signs)
+
+    # The tableau is swept on the mover, or takes Sherman and Morrison's update for the ridge.
     rate = jnp.where(old.going, by_case(1 / pivot, 1 / pivot, lag / (1 + lag * pivot)), 0)
     entry = by_case(pivot - 1, pivot + 1, pivot)
     stated = own.diagonal - entry * entry * rate
     diagonal = by_case(-rate, -rate - own.ridge, stated)
-    length = rate * by_case(
-        value + added * own_task.guess - own_task.l1 * sign, value, value - own_task.guess
-    )
+
+    # Every other value moves along the mover's column, and the feasible point part of the way.
+    excess = value + added * own_task.guess - own_task.l1 * sign
+    length = rate * by_case(excess, value, value - own_task.guess)
     arrival = by_case(length, own_task.l1 * own.signs - length, value - pivot * length)
     way = by_case(jnp.ones_like(value), _reach(own_task, own, value, rounding), 0)
 
@@ -193,7 +193,7 @@ def _pivot(
     support = _Support(
         jnp.where(here, sign, support.signs),
         jnp.where((support.signs == 0) | (here & leaves), 0, coef),
-        jnp.where(here, jnp.maximum(own.ridge + added, own_task.l2 * stays), support.ridge),
+        support.ridge + jnp.where(here, added, 0),
         jnp.where(here, diagonal, support.diagonal - column * column * rate),
         support.misstated + jnp.where(here, stated - diagonal, 0),
     )
