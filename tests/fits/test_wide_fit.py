@@ -1,10 +1,11 @@
-"""One LASSO on wide data, without the Newton steps that would cover for a fault in it."""
+"""One sparse fit to wide data, without the Newton steps that would cover for a fault in it."""
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
+from sklearn.linear_model import ElasticNet
 from support import duality_gap, sparse_signal
 
 import jaxreg
@@ -17,12 +18,12 @@ N, P = 290, 600  # Two capacities.
 
 
 @jax.jit
-def unrepaired(X, y, weights, shape, strength):
+def unrepaired(X, y, weights, shape, strength, l2=None):
     design = make_design(Rows(X, y, weights), intercept=True)
     problem = Problem(design, column_moments(design), 1e-8, 10_000)
-    point = wide_fit.solve(
-        problem, shape / design.x_units.unit, strength[None] / design.y_units.unit
-    )
+    unit = design.x_units.unit
+    l2 = None if l2 is None else l2 / unit**2
+    point = wide_fit.solve(problem, shape / unit, strength[None] / design.y_units.unit, l2)
     return design.to_user(point.coef[0]), point.steps[0]
 
 
@@ -60,6 +61,34 @@ def test_the_optimality_conditions_hold_in_few_pivots(kind, uneven):
         assert_allclose(pull[coef != 0], (l1 * np.sign(coef))[coef != 0], atol=1e-7 * strength)
         assert np.all(np.abs(pull) <= l1 + 1e-7 * strength)
         assert pivots < 6 * N
+
+
+@pytest.mark.parametrize("kind", DATA)
+def test_a_ridge_for_each_column_enters_the_optimality_conditions(kind):
+    (X, y), rng = DATA[kind](), np.random.default_rng(4)
+    X[:, 1], X[:, 2] = X[:, 0], 5.0
+    centred, target = X - X.mean(axis=0), y - y.mean()
+    l2 = 10 ** rng.uniform(-3, -1, P) * np.mean(centred**2) * N * (np.arange(P) % 7 < 6)
+    for l1 in np.abs(target @ centred).max() * np.array([2, 0.3, 0.1]):
+        coef = np.asarray(unrepaired(X, y, np.ones(N), np.ones(P), l1, l2)[0])
+        pull = (target - centred @ coef) @ centred - l2 * coef
+        assert_allclose(pull[coef != 0], l1 * np.sign(coef[coef != 0]), atol=1e-7 * l1)
+        assert np.all(np.abs(pull) <= l1 * (1 + 1e-7))
+
+
+@pytest.mark.parametrize(
+    ("l2", "least", "most"),
+    [(0.0, 1, 40), (0.05, 1, 40), (10.0, 60, 200), (1e4, 200, 300)],
+    ids=["no ridge", "pivots alone", "pivots overflow", "pivots skipped"],
+)
+def test_one_elastic_net_matches_scikit_learn_however_many_columns_it_keeps(l2, least, most):
+    X, y = sparse_signal(40, 300, noise=1.0)
+    l1 = 0.03 * np.abs((y - y.mean()) @ X).max()
+    peer = ElasticNet((l1 + l2) / 40, l1_ratio=l1 / (l1 + l2), tol=1e-13, max_iter=10**6).fit(X, y)
+    fit = jaxreg.elastic_net(X, y, l1, l2)
+    assert fit.ok
+    assert least <= np.count_nonzero(fit.coef) <= most
+    assert_allclose(fit.coef, peer.coef_, atol=1e-6 * np.abs(peer.coef_).max())
 
 
 def test_tied_columns_do_not_stop_the_pivots():

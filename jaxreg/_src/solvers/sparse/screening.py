@@ -31,9 +31,19 @@ class _State(NamedTuple):
 
 
 def descend(
-    problem: Problem, l1: Array, l2: Array, live: Array, start: Point, *, has_ridge: bool
+    problem: Problem,
+    l1: Array,
+    l2: Array,
+    live: Array,
+    start: Point,
+    *,
+    has_ridge: bool,
+    is_dense: bool = False,
 ) -> Point:
-    """Approach the solution for each row of `l1` and `l2`, both `(k, p)`."""
+    """Approach the solution for each row of `l1` and `l2`, both `(k, p)`.
+
+    `is_dense` says that more columns than rows will be in use, so no stage is compiled for few.
+    """
     p = problem.design.shape[1]
 
     def has_work(room: int, state: _State) -> Array:
@@ -43,7 +53,7 @@ def descend(
         return state.pending.any() & fits & ~spent
 
     state, outgrown = _State(start, live, jnp.int32(0)), 0
-    for capacity, room in _stages(problem.design, has_ridge):
+    for capacity, room in _stages(problem.design, has_ridge, is_dense):
         # A Gram matrix of √(6p) columns costs as little as the pass that gathers them.
         smaller = [capacity >> shift for shift in (3, 2, 1)]
         sizes = [size for size in smaller if size > 2 * outgrown and size * size >= 6 * p]
@@ -52,10 +62,11 @@ def descend(
     return state.point
 
 
-def _stages(design: Design, has_ridge: bool) -> list[tuple[int, int]]:
+def _stages(design: Design, has_ridge: bool, is_dense: bool) -> list[tuple[int, int]]:
     """Growing pairs of a capacity and the most columns in use that it serves."""
     p, usual = design.shape[1], most_gathered(design)
-    first = [(_FIRST_CAPACITY, _FIRST_CAPACITY // 2)] if usual > 2 * _FIRST_CAPACITY else []
+    starts_small = usual > 2 * _FIRST_CAPACITY and not is_dense
+    first = [(_FIRST_CAPACITY, _FIRST_CAPACITY // 2)] if starts_small else []
     if usual == p or not has_ridge:
         return [*first, (usual, usual)]
     # A strong ridge keeps many more columns than there are rows. Newton steps would find them one

@@ -1,10 +1,11 @@
 """The LASSO and the elastic net for many penalties: a fast pass, a certificate, and repairs.
 
-The fast pass is the homotopy for the LASSO, greedy pivots for one wide LASSO, and proximal gradient
+The fast pass is the homotopy for the LASSO, greedy pivots for one wide fit, and proximal gradient
 or a walk of pivots for the elastic net. Any lane whose certificate fails is finished by the
 active-set method.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from jaxreg._src.linalg.design import (
     residual_squares,
 )
 from jaxreg._src.linalg.floats import epsilon
-from jaxreg._src.linalg.lanes import redo, when
+from jaxreg._src.linalg.lanes import redo, select, when
 from jaxreg._src.solvers.batching import by_shape, sweepable
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits, Solution
@@ -145,13 +146,7 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
     n, p = design.shape
     if lanes.from_zero and (gram is not None or n < p):
         wide = wide_fit.solve if len(l1) == 1 else wide_path.follow
-        walk = wide if gram is None else _whole_path
-        penalties = jnp.where(problem.moments.finite, lanes.l1 / design.y_units.unit, jnp.nan)
-        return by_shape(
-            lambda shape, grid: walk(problem, shape / design.x_units.unit, grid),
-            penalties,
-            p,
-        )
+        return _by_pivots(wide if gram is None else _whole_path, problem, lanes, live)
     descend = partial(_descend_on_gram, problem)
     if gram is None:
         descend = partial(screening.descend, problem, has_ridge=lanes.l2 is not None)
@@ -159,6 +154,11 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
     if lanes.start is not None:
         coef = jnp.where(problem.moments.norms > 0, design.to_standard(lanes.start), 0)
         return descend(l1, l2, live, problem.evaluate(coef, zero))
+    if gram is None and n < p and len(l1) == 1:
+        sparse = live & ~wide_fit.keeps_too_many(problem, l1[0], l2[0])
+        point = _by_pivots(partial(wide_fit.solve, l2=l2[0]), problem, lanes, sparse)
+        pending = live & ~problem.certify(point, l1, l2)[1]
+        return screening.descend(problem, l1, l2, pending, point, has_ridge=True, is_dense=True)
     coef, (_, _, cross, target) = jnp.zeros_like(l1), problem.moments
     origin = Point(coef, coef + cross, target + coef[:, 0], zero)
 
@@ -170,6 +170,19 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
         return in_stretches(live)
     route = net_path.plan(_per_feature(lanes.l1), _per_feature(lanes.l2), live)
     return net_path.follow_or(in_stretches, problem, l1, l2, route)
+
+
+def _by_pivots(
+    walk: Callable[[Problem, Array, Array], Point], problem: Problem, lanes: Lanes, live: Array
+) -> Point:
+    """Call `walk(problem, weight, grid)` once for each group of proportional L1 penalties."""
+    design = problem.design
+    penalties = select(live, lanes.l1 / design.y_units.unit, jnp.full_like(lanes.l1, jnp.nan))
+    return by_shape(
+        lambda shape, grid: walk(problem, shape / design.x_units.unit, grid),
+        penalties,
+        design.shape[1],
+    )
 
 
 def _descend_on_gram(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:

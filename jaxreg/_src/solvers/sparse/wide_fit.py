@@ -1,7 +1,9 @@
-"""The LASSO for one penalty on wide data, without the full Gram matrix.
+"""The LASSO or the elastic net for one penalty on wide data, without the full Gram matrix.
 
 Each round lowers the penalty, swaps the worst violators into a working set, descends on it, and
 measures every correlation in one pass over X. With no path to keep to, no round is ever undone.
+
+A ridge counts as one more row for each column, which makes the elastic net a LASSO.
 """
 
 from functools import partial
@@ -22,12 +24,13 @@ _FIRST_STRIDE, _STRIDE = 0.2, 0.4
 
 
 class _Task(NamedTuple):
-    """Here and in the state, columns have unit norm."""
+    """Here and in the state, columns have unit norm, their ridge's row included."""
 
     problem: Problem
     scale: Array  # (p,), to that norm
     y: Array
-    weight: Array  # of each column's penalty
+    ridge: Array | None
+    weight: Array  # of each column's L1 penalty
     goal: Array  # the strength that was asked for
 
     def fetch(self, ids: Array) -> Array:
@@ -35,6 +38,10 @@ class _Task(NamedTuple):
         chosen = self.problem.design.columns(jnp.minimum(ids, len(self.scale) - 1))
         scale = self.scale.at[ids, None].get(mode="fill", fill_value=0)
         return chosen.block(chosen.rows)[0].T * scale
+
+    def ridge_pull(self, coef: Array) -> Array | int:
+        """What the ridge's rows take from each correlation."""
+        return 0 if self.ridge is None else self.ridge * coef
 
 
 class _State(NamedTuple):
@@ -49,11 +56,25 @@ class _State(NamedTuple):
     going: Array
 
 
-def solve(problem: Problem, weight: Array, grid: Array) -> Point:
-    """The solution for the penalty `grid · weight`, as one lane. A NaN grid is skipped."""
+def keeps_too_many(problem: Problem, l1: Array, l2: Array) -> Array:
+    """Whether more columns than rows want to enter, under a ridge that outweighs their data.
+
+    Most of them then stay, and pivots spent before they overflow the working set are wasted.
+    """
+    _, norms, cross, _ = problem.moments
+    return jnp.sum((jnp.abs(cross) > l1) & (l2 > norms)) > problem.design.shape[0]
+
+
+def solve(problem: Problem, weight: Array, grid: Array, l2: Array | None = None) -> Point:
+    """The solution for the L1 penalty `grid · weight`, as one lane. A NaN grid is skipped.
+
+    If `l2` keeps more columns than there are rows, this may end before the solution.
+    """
     design, (_, norms, cross, target), (goal,) = problem.design, problem.moments, grid
-    p, scale, zero = len(norms), inverse_root(norms), jnp.zeros_like(norms)
-    task = _Task(problem, scale, design.block(design.rows)[1], weight * scale, goal)
+    squares = norms if l2 is None else jnp.where(norms > 0, norms + l2, 0)
+    p, scale, zero = len(norms), inverse_root(squares), jnp.zeros_like(norms)
+    ridge = None if l2 is None else l2 * scale * scale
+    task = _Task(problem, scale, design.block(design.rows)[1], ridge, weight * scale, goal)
     origin = working_set.empty(task.y), zero, zero, cross * scale, target, jnp.int32(0)
     state = _State(*origin, unbounded(goal), jnp.full_like(goal, _FIRST_STRIDE), goal >= 0)
 
@@ -67,7 +88,8 @@ def solve(problem: Problem, weight: Array, grid: Array) -> Point:
         state = state._replace(working=working_set.grow(state.working, capacity, p))
         state = lax.while_loop(has_work, partial(_round, task, intake), state)
 
-    point = state.coef * scale, state.correlation * jnp.sqrt(norms), state.rss, state.pivots
+    correlation = state.correlation + task.ridge_pull(state.coef)
+    point = state.coef * scale, correlation * jnp.sqrt(squares), state.rss, state.pivots
     return Point(*(leaf[None] for leaf in point))
 
 
@@ -78,7 +100,7 @@ def _round(task: _Task, intake: int, state: _State) -> _State:
     strength = jnp.maximum(jnp.minimum(state.stride * pressure, state.ceiling), task.goal)
     penalty = jnp.minimum(strength * task.weight, unbounded(strength))
     excess = jnp.where(scale > 0, jnp.abs(state.correlation) - penalty, -jnp.inf)
-    working = working_set.swap(state.working, excess, intake, task.fetch)[0]
+    working = working_set.swap(state.working, excess, intake, task.fetch, task.ridge)[0]
 
     own = working.taken(penalty)
     start = _resumed(working, own, state)
@@ -86,10 +108,10 @@ def _round(task: _Task, intake: int, state: _State) -> _State:
 
     coef = jnp.where(jnp.abs(end.coef) > problem.resolution, end.coef, 0)
     residual = task.y - coef @ working.rows
-    correlation = scale * problem.design.correlate(residual)
     coef, signs = (
         jnp.zeros_like(scale).at[working.ids].set(leaf, mode="drop") for leaf in (coef, end.signs)
     )
+    correlation = scale * problem.design.correlate(residual) - task.ridge_pull(coef)
     breach = jnp.abs(correlation - signs * penalty) - (signs == 0) * penalty
     idle = end.pivots == state.pivots
     settled = idle | jnp.all(breach <= rounding + problem.tol / 2 * penalty)

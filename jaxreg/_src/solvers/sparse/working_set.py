@@ -56,12 +56,17 @@ def grow(working: WorkingSet, capacity: int, p: int) -> WorkingSet:
 
 
 def swap(
-    working: WorkingSet, urgency: Array, intake: int, fetch: Callable[[Array], Array]
+    working: WorkingSet,
+    urgency: Array,
+    intake: int,
+    fetch: Callable[[Array], Array],
+    ridge: Array | None = None,
 ) -> tuple[WorkingSet, Array, Array]:
     """Give the least urgent slots to the most urgent columns, and extend the tableau to them.
 
-    `fetch(ids)` gives columns as rows, and zeros for an id of p. Also returned are the slots, and
-    the products of their new columns with the active ones, `(intake, m)`.
+    `fetch(ids)` gives columns as rows, and zeros for an id of p. `ridge` adds to their squared
+    norms. Also returned are the slots, and the products of their new columns with the active ones,
+    `(intake, m)`.
     """
     matrix, active, p = working.matrix, working.active, len(urgency)
     # Only the order matters, and XLA's `top_k` is much faster in float32.
@@ -80,6 +85,8 @@ def swap(
     against_active = jnp.where(active, gram, 0)
     swept = against_active @ matrix
     among_new = gram[:, slots] + swept @ against_active.T
+    if ridge is not None:
+        among_new += jnp.diag(ridge.at[ids].get(mode="fill", fill_value=0))
     edge = (jnp.where(active, 0, gram) - swept).at[:, slots].set(among_new)
     # Scattered entry by entry: to scatter whole columns, XLA would transpose the tableau twice.
     across = jnp.arange(len(matrix), dtype=jnp.int32)
