@@ -23,7 +23,7 @@ from jaxreg._src.solvers.turns import in_turn
 from jaxreg._src.status import Status
 
 # Up to this many numbers in X, times the lanes, the gain is too small for the time to compile.
-_SMALL_FIT, _SMALL_SWEEP = 2**20, 2**18
+_SMALL_JOB = 2**18
 # The tolerance on a shortlist that is known to lack a column, while that still makes progress.
 _ROUGHLY = 1e-2
 _MOST_RUNS = 20
@@ -62,7 +62,7 @@ def _solve(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
     (objective, start, tol), (l1, l2), zero = shared, lanes, jnp.int32(0)
     unstarted = Outcome(start, zero, tol + jnp.inf, zero + Status.MAX_STEPS)
     outcomes = Outcome(*(lax.broadcast(leaf, (len(l1),)) for leaf in unstarted))
-    if len(l1) * objective.X.size <= (_SMALL_FIT if len(l1) == 1 else _SMALL_SWEEP):
+    if len(l1) * objective.X.size <= _SMALL_JOB:
         return outcomes
 
     def effect(coef: Array) -> Array:
