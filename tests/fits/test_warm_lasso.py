@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from jaxreg._src.solvers.sparse import warm_lasso
 
-# A pivot on a spanned column costs the tableau half its digits, and the penalties are small.
+# A pivot on a spanned column costs the tableau six digits, and the penalties are small.
 SINGULAR_TOL = 1e-3
 
 begin, solve, bend = map(jax.jit, (warm_lasso.begin, warm_lasso.solve, warm_lasso.bend))
@@ -29,7 +29,11 @@ def assert_solves(hessian, task, answer, tol):
 @pytest.mark.parametrize(("n", "p"), [(200, 20), (200, 90), (15, 90)])
 @pytest.mark.parametrize("ridge", [0.0, 1.0])
 def test_a_run_of_unrelated_tasks_on_a_changing_hessian(n, p, ridge):
-    rng = np.random.default_rng(0)
+    for seed in range(40):  # Rounding builds up far more in some runs than in others.
+        check_a_run(np.random.default_rng(seed), n, p, ridge)
+
+
+def check_a_run(rng, n, p, ridge):
     hessian, pull = hessian_and_pull(rng, n, p)
     norms = np.diag(hessian)
     solver = begin(hessian, ridge * norms)
@@ -38,7 +42,7 @@ def test_a_run_of_unrelated_tasks_on_a_changing_hessian(n, p, ridge):
         l1, l2 = np.sqrt(norms) * 10 ** rng.uniform(-2, 0), ridge * norms * 10 ** rng.uniform(-3, 0)
         task = warm_lasso.Task(origin, pull, l1, l2, guess)
         solver, answer = solve(solver, task, 1e-14, 10_000)
-        assert_solves(hessian, task, answer, 1e-9 if n > p or ridge else SINGULAR_TOL)
+        assert_solves(hessian, task, answer, 1e-7 if n > p or ridge else SINGULAR_TOL)
 
         move = rng.standard_normal(p) / np.sqrt(norms)
         change, rate = hessian @ move, rng.choice([-0.5, 1]) / (move @ hessian @ move)

@@ -131,8 +131,11 @@ def _times(solver: Solver, vector: Array) -> Array:
 
 
 def _least_pivot(like: Array) -> float:
-    """A column that the active ones span gets this much ridge, to enter and push another out."""
-    return math.sqrt(epsilon(like))
+    """A column that the active ones span gets this much ridge, to enter and push another out.
+
+    Its pivot leaves errors of ε / ridge, which must stay well under the ridge for the next one.
+    """
+    return math.pow(epsilon(like), 0.4)
 
 
 def _lag(task: Task, support: _Support) -> Array:
