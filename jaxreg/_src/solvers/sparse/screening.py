@@ -14,6 +14,7 @@ from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import Design, Moments, gram_of_first
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.padding import first_to_hold
 from jaxreg._src.solvers.sparse import greedy, moves, proximal, residual
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 
@@ -94,7 +95,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     if len(ids) > most_gathered(problem.design):  # Then the unknowns are fewer in the rows.
         design, gram, size = problem.design.columns(ids), None, jnp.array(len(ids))
     else:
-        choice = jnp.sum(needed > jnp.array(sizes[:-1]), dtype=jnp.int32)
+        choice = first_to_hold(sizes, needed)
         gram = gram_of_first(problem.design, ids, sizes, choice)
         design, size = problem.design, jnp.array(sizes)[choice]
 
