@@ -42,3 +42,13 @@ def test_a_ridge_makes_up_for_an_l1_penalty_that_rounding_hides():
     assert jaxreg.elastic_net(X, y, 1e-7, 1.0).ok
     with pytest.warns(UserWarning, match="MAX_STEPS.*rounding hides it"):
         jaxreg.elastic_net(X, y, 1e-7, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("l2", "error"), [(1e-6, 1e-5), (1e-8, 1e-4), (1e-10, 1e-2)])
+def test_a_wide_elastic_net_with_only_a_faint_ridge_tends_to_the_least_norm(l2, error):
+    X, y = sparse_signal(110, 330)
+    limit = np.linalg.pinv(X - X.mean(axis=0), rtol=1e-10) @ y
+    fit = jaxreg.elastic_net(X, y, 0.0, l2)
+    assert fit.ok
+    np.testing.assert_allclose(fit.coef, limit, atol=error)

@@ -76,7 +76,7 @@ def _gathered(
 def _woodbury(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
     """For an elastic net with many more non-zeros than rows, through an n × n system."""
     X = design.block(design.rows)[0] * support
-    variance = jnp.where(support, 1 / jnp.maximum(l2, epsilon(l2) ** 0.5 * moments.norms), 0)
+    variance = jnp.where(support, 1 / jnp.maximum(l2, epsilon(l2) ** 0.75 * moments.norms), 0)
     kernel, scale = symmetric.equilibrate((X * variance) @ X.T + jnp.eye(len(X), dtype=X.dtype))
     lower = _damped_cholesky(kernel)
 
