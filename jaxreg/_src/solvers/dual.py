@@ -101,8 +101,11 @@ def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array
     matrix = _kernel(design, problem.scale)
     weights, doubtful = _through_kernel(matrix, problem, y[None])
     missed = worst(y - (weights @ matrix + strength * weights), axis=1)
+    # For a product, XLA would first store Z.
+    one = len(weights) == 1
+    penalised = problem.scale * design.correlate(weights[0])[None] if one else weights @ problem.Z
     fits = Fits(
-        problem.scale * (weights @ problem.Z),
+        problem.scale * penalised,
         # The residual is λ times the kernel's weights, so it needs no further pass.
         jnp.square(strength * weights).sum(axis=1),
         ratio(missed, jnp.linalg.norm(y)),
