@@ -15,7 +15,8 @@ from jaxreg._src.fits.fit import estimate
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import parts
 from jaxreg._src.linalg.blocks import Rows, shard_count
-from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.design import make_design
+from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.selection.folds import Folds, LeaveOneOut, Partition
 from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.leave_one_out.solve import leave_one_out
@@ -79,15 +80,18 @@ def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition)
     """Fit each fold from the other folds' Gram matrices, so that each row is multiplied once."""
     whole, _, carried = squares.reduce(rows, penalty.loc, intercept)
     stacked = parts.reduce_parts(whole.rows, intercept, folds.members)
+    loc, mean = lax.stop_gradient(penalty.loc), jnp.zeros_like(whole.x_units.shift)
+    if loc is not None:  # Nothing else needs a pass over all the rows.
+        fixed = lax.stop_gradient(rows)
+        mean = when(loc.any(), lambda: make_design(fixed, intercept).x_units.shift, mean)
 
     def solve(fold: Array) -> Solution:
         own = rows._replace(weights=_training_weights(rows, folds, fold))
         training = whole.rows._replace(weights=_training_weights(whole.rows, folds, fold))
         union = parts.unite(stacked, jnp.arange(len(folds)) != fold)
         reduced = squares.Reduced(union.design(training, intercept), union.moments, carried)
-        if penalty.loc is not None:
-            moved = union.x_units.shift - whole.x_units.shift
-            reduced = _raise_targets(reduced, jnp.sum(moved * lax.stop_gradient(penalty.loc)))
+        if loc is not None:
+            reduced = _raise_targets(reduced, jnp.sum((union.x_units.shift - mean) * loc))
         return squares.solve(own, penalty, intercept, reduced=reduced)
 
     return solve
