@@ -22,6 +22,16 @@ def times(vectors: Array, matrix: Array) -> Array:
     return vectors @ matrix if matrix.ndim == 2 else vectors * matrix
 
 
+def product(vectors: Array, matrix: Array) -> Array:
+    """`vectors @ matrix`, for a full matrix that is known to be symmetric."""
+    if matrix.size <= 2**20:
+        return vectors @ matrix
+    # XLA reads a matrix that outgrows the cache up to twice as fast along its rows.
+    if vectors.size == len(matrix):
+        return (matrix @ vectors.ravel()).reshape(vectors.shape)
+    return vectors @ matrix.T
+
+
 def rescale(matrix: Array, scale: Array) -> Array:
     """`diag(scale) @ matrix @ diag(scale)`."""
     return matrix * scale * (scale[:, None] if matrix.ndim == 2 else scale)

@@ -1,16 +1,15 @@
-"""X in float32, for steps that wait on memory: half the bytes take half the time."""
+"""An objective's X in float32."""
 
 import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxreg._src.linalg import rough
 from jaxreg._src.linalg.floats import row_units
 from jaxreg._src.solvers.batching import Solver, one_lane, sweepable
 from jaxreg._src.solvers.gradient.objective import Objective
-
-_BLOCK_ELEMENTS = 80_000
 
 
 class RoughCopy(NamedTuple):
@@ -31,12 +30,8 @@ class RoughCopy(NamedTuple):
 
 def make_copy(objective: Objective) -> RoughCopy:
     """The copy of this objective's X."""
-    (n, p), unit = objective.X.shape, objective.unit
-    count = math.ceil(n / max(_BLOCK_ELEMENTS // p, 64))
     X = jnp.where(objective.weights[:, None] > 0, objective.units.standardise(objective.X), 0)
-    blocks = jnp.pad(X.astype(jnp.float32), [(0, -n % count), (0, 0)]).reshape(count, -1, p)
-    # Without the barrier, XLA makes a second copy for the product that takes it as one matrix.
-    return RoughCopy(lax.optimization_barrier(blocks), unit)
+    return RoughCopy(rough.blocks_of(X), objective.unit)
 
 
 def _rounded(product: Solver[Array], blocks: Array, vector: Array) -> Array:
@@ -45,16 +40,4 @@ def _rounded(product: Solver[Array], blocks: Array, vector: Array) -> Array:
     return one_lane(product, blocks, (vector / size).astype(jnp.float32)) * size
 
 
-def _times(blocks: Array, coef: Array) -> Array:
-    # Left to itself, XLA would fold the transposes into a product that is half as fast.
-    return lax.optimization_barrier(blocks.reshape(-1, blocks.shape[-1]) @ coef.T).T
-
-
-def _correlate(blocks: Array, rows: Array) -> Array:
-    if len(rows) > 1:
-        return rows @ blocks.reshape(-1, blocks.shape[-1])
-    # With one vector, XLA reads a matrix twice as fast in blocks that fit the cache.
-    return jnp.einsum("br,brp->bp", rows.reshape(len(blocks), -1), blocks).sum(axis=0)[None]
-
-
-_swept_times, _swept_correlate = sweepable(_times), sweepable(_correlate)
+_swept_times, _swept_correlate = sweepable(rough.times), sweepable(rough.correlate)

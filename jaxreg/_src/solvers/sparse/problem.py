@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 
@@ -45,11 +46,16 @@ class Problem(NamedTuple):
         """The most steps of a fast pass. The rest of the budget is for Newton steps."""
         return self.max_steps // 2
 
+    def rough_rows(self) -> Array:
+        """X in float32, with columns of unit norm."""
+        X = self.design.block(self.design.rows)[0]
+        return (X * inverse_root(self.moments.norms)).astype(jnp.float32)
+
     def from_gram(self, coef: Array, steps: Array) -> Point:
         """Evaluate coefficients `(k, p)` from the Gram matrix."""
         gram, _, cross, target = self.moments
         assert gram is not None
-        correlation = cross - coef @ gram
+        correlation = cross - symmetric.product(coef, gram)
         rss = target - jnp.sum(coef * (cross + correlation), axis=-1)
         return Point(coef, correlation, jnp.maximum(rss, 0), steps)
 
@@ -67,7 +73,7 @@ class Problem(NamedTuple):
     def curvature(self, moves: Array) -> Array:
         """`‖X move‖²` for each of `moves` `(k, p)`."""
         if self.moments.gram is not None:
-            return jnp.sum((moves @ self.moments.gram) * moves, axis=-1)
+            return jnp.sum(symmetric.product(moves, self.moments.gram) * moves, axis=-1)
         return self.design.sum(lambda X, _: jnp.square(moves @ X.T).sum(axis=-1))
 
     def objective(self, coef: Array, l1: Array, l2: Array) -> Array:

@@ -1,20 +1,22 @@
-"""Proximal gradient steps from the Gram matrix, as a method for `moves.descend`.
+"""Proximal gradient steps, as a method for `moves.descend`.
 
-A step for all lanes is one product with that matrix. Its length is Barzilai and Borwein's: the
-inverse of the curvature along the last move, which needs half the steps of FISTA's momentum.
+A step for all lanes is one product with the Gram matrix, or else two with X. Its length is Barzilai
+and Borwein's: the inverse of the curvature along the last move, which needs half the steps of
+FISTA's momentum.
 
 Columns that share a common factor have one eigenvalue far above the rest, which would keep every
 step short. So that direction is treated exactly: the steps are in a metric that is diagonal plus
 rank one (Becker and Fadili, 2012).
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import rough, symmetric
 from jaxreg._src.linalg.eigenvalue import leading_factor
 from jaxreg._src.solvers.sparse.moves import Advance, Model, Round
 from jaxreg._src.solvers.sparse.problem import Problem
@@ -34,16 +36,15 @@ class _Iterate(NamedTuple):
 
 def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Array]:
     """Its memory is the length of each lane's next step."""
-    assert problem.moments.gram is not None
-    gram = symmetric.equilibrate(problem.moments.gram)[0].astype(jnp.float32)
-    factor = leading_factor(lambda vector: vector @ gram, ridge[0])
+    times_gram = _gram_product(problem)
+    factor = leading_factor(lambda vector: times_gram(vector[None])[0], ridge[0])
     metric = 1 / (jnp.maximum(1 - factor * factor, 1e-3) + ridge)
 
     def step(model: Model, old: _Iterate) -> _Iterate:
         rate = (old.length * old.moving)[:, None] * metric
         move = _proximal_step(model, old, rate, factor)
         last = move - old.move
-        change = last @ gram + ridge * last
+        change = times_gram(last) + ridge * last
         bend = jnp.where(last == 0, 0, change - jnp.outer(last @ factor, factor))
         size = _row_sums(bend * bend * metric)
         length = _row_sums(last * bend) / size
@@ -67,6 +68,15 @@ def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Arra
         return Round(end.move, end.length, end.steps)
 
     return advance, jnp.full_like(enough, 0.5)
+
+
+def _gram_product(problem: Problem) -> Callable[[Array], Array]:
+    """With moves `(k, p)`, in float32 and for columns of unit norm."""
+    if problem.moments.gram is None:
+        X = rough.blocks_of(problem.rough_rows())
+        return lambda moves: rough.correlate(X, rough.times(X, moves))
+    gram = symmetric.equilibrate(problem.moments.gram)[0].astype(jnp.float32)
+    return lambda moves: symmetric.product(moves, gram)
 
 
 def _row_sums(values: Array) -> Array:

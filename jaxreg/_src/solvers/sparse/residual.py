@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.linalg.tiles import times_transpose
 from jaxreg._src.solvers.sparse.moves import Advance, Model, Round
 from jaxreg._src.solvers.sparse.problem import Problem
@@ -36,8 +35,7 @@ class _Iterate(NamedTuple):
 
 def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Array]:
     """Its memory is the mismatch that remains, which is the next round's first shift."""
-    design, norms = problem.design, problem.moments.norms
-    X = (design.block(design.rows)[0] * inverse_root(norms)).astype(jnp.float32)
+    X, norms = problem.rough_rows(), problem.moments.norms
     give = jnp.where(norms > 0, 1 / jnp.maximum(ridge, _LEAST_RIDGE), 0)
 
     def advance(model: Model, shift: Array, pending: Array, most_steps: Array) -> Round:

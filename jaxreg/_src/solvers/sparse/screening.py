@@ -23,6 +23,8 @@ _MAX_ROUNDS = 12
 _FIRST_CAPACITY = 256
 # Without the Gram matrix, each Newton step makes several passes over X.
 _NEWTON_OVERHEAD = 48
+# About as many proximal steps finish a fit on columns that are not collinear.
+_USUAL_STEPS = 90
 
 
 class _State(NamedTuple):
@@ -45,7 +47,7 @@ def descend(
 
     `is_dense` says that more columns than rows will be in use, so no stage is compiled for few.
     """
-    p = problem.design.shape[1]
+    n, p = problem.design.shape
 
     def has_work(room: int, state: _State) -> Array:
         fits = _columns_in_use(state.point) <= room
@@ -58,6 +60,8 @@ def descend(
         # A Gram matrix of √(6p) columns costs as little as the pass that gathers them.
         smaller = [capacity >> shift for shift in (3, 2, 1)]
         sizes = [size for size in smaller if size > 2 * outgrown and size * size >= 6 * p]
+        if len(l1) == 1 and capacity == p <= n and _gram_cost(p, p) > _USUAL_STEPS:
+            state = _spare_gram(problem, l1, l2, [*sizes, capacity], state)
         run_round = partial(_round, problem, l1, l2, [*sizes, capacity])
         state, outgrown = lax.while_loop(partial(has_work, room), run_round, state), room
     return state.point
@@ -67,13 +71,35 @@ def _stages(design: Design, has_ridge: bool, is_dense: bool) -> list[tuple[int, 
     """Growing pairs of a capacity and the most columns in use that it serves."""
     p, usual = design.shape[1], most_gathered(design)
     starts_small = usual > 2 * _FIRST_CAPACITY and not is_dense
-    first = [(_FIRST_CAPACITY, _FIRST_CAPACITY // 2)] if starts_small else []
+    # Steps are padded to the capacity, so the next stage's must not be far above what is in use.
+    small = max(_FIRST_CAPACITY, usual // 4)
+    first = [(small, small // 2)] if starts_small else []
     if usual == p or not has_ridge:
         return [*first, (usual, usual)]
     # A strong ridge keeps many more columns than there are rows. Newton steps would find them one
     # lane at a time, and take up to forty times as long.
     capacities = sorted({usual, min(p, 16 * usual), p})
     return [*first, *((size, p if size == p else size - size // 16) for size in capacities)]
+
+
+def _gram_cost(size: int, p: int) -> float:
+    """Of this many columns, in proximal steps on all of X."""
+    return size * size / (16 * p)
+
+
+def _spare_gram(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _State) -> _State:
+    """For one lane, try proximal steps on X itself if they should cost less than the next round."""
+    point = state.point
+    wanting = jnp.sum((point.coef != 0) | (jnp.abs(point.correlation) > l1))
+    costs = jnp.array([_gram_cost(size, sizes[-1]) for size in sizes], l1.dtype)
+    cost = costs[first_to_hold(sizes, wanting + _columns_in_use(point) // 2)]
+    worth = state.pending & (cost > _USUAL_STEPS)
+    point = when(
+        worth,
+        lambda: moves.descend(proximal.method, cost / 4, problem, l1, l2, worth, point),
+        point,
+    )
+    return state._replace(point=point, pending=state.pending & ~problem.certify(point, l1, l2)[1])
 
 
 def _columns_in_use(point: Point) -> Array:

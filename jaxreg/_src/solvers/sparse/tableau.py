@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import lane_max
 
@@ -48,7 +49,7 @@ class Swept(NamedTuple):
         if self.held is None:
             return vector @ self.matrix
         columns, rates = self.held
-        return vector @ self.matrix - (columns @ vector * rates) @ columns
+        return symmetric.product(vector, self.matrix) - (columns @ vector * rates) @ columns
 
     def less(self, update: Update) -> "Swept":
         """After an update, for which there must be room."""
