@@ -59,6 +59,7 @@ _targets, _thin, _labelled = (
     _made(200_000, 100),
     _made(50_000, 200),
 )
+_dense = _made(5_000, 2_000, true=2_000)
 _mixed = functools.partial(l1_path, l2_per_l1=1.0)
 _mostly_ridge = functools.partial(l1_path, l2_per_l1=9.0)
 # Central differences need a penalty whose effect is well above the solver's tolerance.
@@ -117,9 +118,12 @@ CASES = {
     "one-lasso-large": _on(_ONE, "seed 5", _made(1_000, 5_000, seed=5)),
     "one-lasso-very-wide": _on(_ONE, "seed 9", _made(200, 30_000, seed=9)),
     "one-lasso-collinear": _on(_ONE, "seed 2, ρ = 0.99", _made(2_000, 1_000, seed=2, rho=0.99)),
+    "one-lasso-dense": _on(_ONE, "dense", _dense),
+    "one-lasso-dense-tall": _on(_ONE, "dense", _made(20_000, 500, true=500)),
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "net-flat": _on(_NET, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
+    "net-large": _on(_NET, "seed 3", _made(1_000, 5_000, seed=3)),
     "net-very-wide": _on(_NET, "seed 6", _made(100, 20_000, seed=6)),
     "net-mostly-ridge": _on(
         (*_NET[:2], _mostly_ridge), "seed 6, l2 = 9 l1", _made(200, 5_000, seed=6)
@@ -127,6 +131,8 @@ CASES = {
     "net-square": _on(_NET, "seed 1", _made(600, 500, seed=1)),
     "net-digits": _on(_NET, "digits", _real("digits")),
     "one-net-wide": _other(*_ONE_NET, _wide),
+    "one-net-dense": _on(_ONE_NET, "dense", _dense),
+    "one-ridge-wide": _other("One ridge fit", tasks.RIDGE, one_l2, _made(1_000, 10_000)),
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
@@ -140,6 +146,7 @@ CASES = {
     "logistic-sparse-tall": _on(_SPARSE_LOGISTIC, "seed 4", _made(20_000, 500, seed=4)),
     "logistic-sparse-wide": _other(*_SPARSE_LOGISTIC, _wide),
     "logistic-sparse-middling": _other(*_SPARSE_LOGISTIC, _made(5_000, 200)),
+    "logistic-sparse-dense": _on(_SPARSE_LOGISTIC, "dense", _dense),
     "logistic-path-small": _other(*_LOGISTIC_PATH, _made(442, 10)),
     "logistic-path": _other(*_LOGISTIC_PATH, _tall),
     "logistic-path-wide": _other(*_LOGISTIC_PATH, _wide),

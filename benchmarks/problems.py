@@ -43,8 +43,8 @@ class Problem:
             yield Problem(X, y, self.l1, self.l2), held
 
 
-def synthetic(n, p, *, rho=0.5, equicorrelated=False, seed=0, batch=(), targets=None):
-    """Correlated columns, 20 true coefficients, and a signal-to-noise ratio of 3."""
+def synthetic(n, p, *, rho=0.5, equicorrelated=False, seed=0, batch=(), targets=None, true=20):
+    """Correlated columns, some true coefficients, and a signal-to-noise ratio of 3."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((*batch, n, p))
     if equicorrelated:
@@ -52,7 +52,7 @@ def synthetic(n, p, *, rho=0.5, equicorrelated=False, seed=0, batch=(), targets=
     else:
         for column in range(1, p):
             X[..., column] = rho * X[..., column - 1] + np.sqrt(1 - rho**2) * X[..., column]
-    support = rng.choice(p, min(20, p), replace=False)
+    support = rng.choice(p, min(true, p), replace=False)
     signal = X[..., support] @ rng.standard_normal((*batch, len(support), targets or 1))
     noise = rng.standard_normal(signal.shape) * signal.std(axis=-2, keepdims=True) / np.sqrt(3)
     y = signal + noise + 1
