@@ -10,22 +10,21 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Units, gram_moments
-from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import diagonalise
 from jaxreg._src.solvers.batching import one_lane, sweepable
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.rough_copy import RoughCopy, make_copy
-from jaxreg._src.solvers.gradient.rough_steps import Axes, Round, descend
+from jaxreg._src.solvers.gradient.rough_rounds import run_rounds
+from jaxreg._src.solvers.gradient.rough_steps import Axes
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
-from jaxreg._src.solvers.gradient.survey import bound_by_prior, gains_by_bound, measure
+from jaxreg._src.solvers.gradient.survey import bound_by_prior, gains_by_bound
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_turn
-from jaxreg._src.status import Status
 
 # Up to these, sparing Gram matrices gains too little for the time that this takes to compile.
 _FEW_COLUMNS, _FEW_ELEMENTS = 256, 2**19
@@ -47,7 +46,7 @@ def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:
 
 def _solve(shared: tuple[Objective, Array], lanes: _Lanes) -> Outcome:
     (objective, tol), (l2, start) = shared, lanes
-    run = partial(_run_rounds, objective, make_copy(objective), tol)
+    run = partial(_one_lane, objective, make_copy(objective), tol)
     if len(l2) == 1:
         outcome = run(Axes(objective.mean_squares()), (l2[0], start[0]))
         return Outcome(*(leaf[None] for leaf in outcome))
@@ -71,23 +70,9 @@ def _shared_axes(objective: Objective, l2: Array) -> Axes:
     return Axes(1 - prior_shares, basis / unit[:, None])
 
 
-def _run_rounds(
+def _one_lane(
     objective: Objective, copy: RoughCopy, tol: Array, axes: Axes, lane: _Lanes
 ) -> Outcome:
     objective, start = dataclasses.replace(objective, l2=lane[0]), lane[1]
-
-    def run_round(state: tuple[Round, Array, Array]) -> tuple[Round, Array, Array]:
-        (point, steps, wanted), last_bound, _ = state
-        slope = measure(objective, point)
-        bound, steady = bound_by_prior(objective, slope)
-        optimality = jnp.where(steady, bound / slope.size, jnp.inf)
-        # A free coefficient leaves no bound, and rounding may keep it from falling.
-        going = wanted & ~(optimality <= tol) & (bound < last_bound / 10)
-        digits = jnp.where(going, jnp.log10(2 * bound / (tol * slope.size)), 0)
-        advance = partial(descend, objective, copy, axes, slope, digits, steps)
-        return when(going, advance, Round(point, steps, going)), bound, optimality
-
-    state = Round(start, jnp.int32(0), jnp.array(True)), tol + jnp.inf, tol + jnp.inf
-    end, _, optimality = lax.while_loop(lambda state: state[0].finished, run_round, state)
-    status = jnp.where(optimality <= tol, Status.OK, Status.MAX_STEPS).astype(jnp.int32)
-    return Outcome(end.point, end.steps, optimality, status)
+    worth = 25 + len(start) // 8  # in steps: a Gram matrix and what follows it
+    return run_rounds(objective, copy, axes, partial(bound_by_prior, objective), start, tol, worth)

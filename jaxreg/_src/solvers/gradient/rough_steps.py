@@ -1,4 +1,4 @@
-"""L-BFGS on a rough copy of X, for a smooth objective under a `Normal` prior.
+"""L-BFGS on a rough copy of X, under a `Normal` prior, an L1 term or both.
 
 Only the changes to the predictor and the gradient come from the copy, so its rounding shrinks with
 the move. A step reads the copy twice, and its line search not at all.
@@ -15,13 +15,14 @@ from jaxreg._src.linalg.floats import inverse_root
 from jaxreg._src.solvers.gradient.descent import initial_state, typed_like
 from jaxreg._src.solvers.gradient.metric import Metric, row_curvatures
 from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.gradient.orthant import make_kinks
 from jaxreg._src.solvers.gradient.rough_copy import RoughCopy
 from jaxreg._src.solvers.gradient.survey import Slope
 
 _LBFGS = optax.scale_by_lbfgs()
 # How many a round can take off the slope before the copy's rounding shows.
 _MOST_DIGITS = 6
-# The first steps say little of the rate.
+# The first steps say little of the rate. A dearer alternative earns a longer trial.
 _TRIAL_STEPS = 8
 _MOST_HALVINGS = 30
 
@@ -54,60 +55,86 @@ class _Iterate(NamedTuple):
     z: Array  # the move so far, in the round's metric
     eta: Array
     accepted: _Trial
-    gradient: Array
+    gradient: Array  # of all but the L1 term
+    slope: Array
     memory: Any
     steps: Array
     going: Array
 
 
 def descend(
-    objective: Objective, copy: RoughCopy, axes: Axes, slope: Slope, digits: Array, taken: Array
+    objective: Objective,
+    copy: RoughCopy,
+    axes: Axes,
+    worth: Array | int,
+    slope: Slope,
+    digits: Array,
+    taken: Array,
 ) -> Round:
     """One round towards a slope that is so many digits smaller, unless it is going too slowly.
 
-    The count of steps goes on from `taken`.
+    The count of steps goes on from `taken`. Another method would cost as much as `worth` steps.
     """
-    assert objective.l2 is not None
-    metric, (_, eta, curvatures) = _metric(objective, axes, slope.design), slope.design.rows
+    metric, (_, eta, curvatures) = metric_on(axes, objective, slope.design), slope.design.rows
     assert curvatures is not None
-    precision, first = jnp.append(objective.l2, 0), metric.whiten(slope.gradient)
-    goal, trial = jnp.clip(digits, 2, _MOST_DIGITS), taken + jnp.maximum(taken, _TRIAL_STEPS)
-    worth = 25 + len(first) // 8  # in steps: a Gram matrix and what follows it
+    precision, gradient = jnp.append(_ridge(objective), 0), metric.whiten(slope.gradient)
+    kinks = None if objective.l1 is None else make_kinks(objective.l1, metric, slope.point)
+    zero = jnp.zeros_like(gradient)
+    first = gradient if kinks is None else kinks.slope(zero, gradient)
+    goal = jnp.clip(digits, 2, _MOST_DIGITS)
+    trial = taken + jnp.maximum(taken, jnp.maximum(_TRIAL_STEPS, worth // 16))
 
-    def gained(gradient: Array) -> Array:
-        return jnp.log10(jnp.linalg.norm(first) / jnp.linalg.norm(gradient))
+    def gained(slope: Array) -> Array:
+        return jnp.log10(jnp.linalg.norm(first) / jnp.linalg.norm(slope))
 
     def step(old: _Iterate) -> _Iterate:
-        uphill, memory = _LBFGS.update(old.gradient, old.memory, old.z)
-        move = metric.move(-uphill)
+        uphill, memory = _LBFGS.update(old.slope, old.memory, old.z)
+        way = -uphill if kinks is None else kinks.confine(old.z, old.slope, -uphill)
+        move = metric.move(way)
         effect, pull = copy.effect(move, len(eta)), precision * move
         # Under vmap a lane that has finished still comes here, and must not prolong a search.
-        new = _search(objective, old, effect, pull @ move, old.going * (old.gradient @ uphill))
-        change = copy.pull_back(new.scores - old.accepted.scores) + new.length * pull
-        gradient, steps = old.gradient + metric.whiten(change), old.steps + 1
-        gain = gained(gradient)
+        new = _search(objective, old, effect, pull @ move, old.going * -(old.slope @ way))
+        change = metric.whiten(copy.pull_back(new.scores - old.accepted.scores) + new.length * pull)
+        gradient, steps = old.gradient + change, old.steps + 1
+        if kinks is None:
+            z, left = old.z + new.length * way, gradient
+        else:
+            z = kinks.add(old.z, new.length * way)
+            left = kinks.slope(z, gradient)
+            # Optax learns the curvature from the change of slope, which must not include kinks.
+            memory = memory._replace(updates=left - jnp.where(way == 0, 0, change))
+        gain = gained(left)
         pays = (steps < trial) | ((digits - gain) * (steps - taken) < gain * worth)
         going = pays & (gain < goal) & (steps < 2 * worth)
-        z, moved = old.z - new.length * uphill, old.eta + new.length * effect
-        return _Iterate(z, moved, new, gradient, typed_like(old.memory, memory), steps, going)
+        moved, memory = old.eta + new.length * effect, typed_like(old.memory, memory)
+        return _Iterate(z, moved, new, gradient, left, memory, steps, going)
 
-    zero = jnp.zeros_like(first)
-    here = _Trial(zero[0], slope.scores, curvatures, jnp.int32(0))
-    start = _Iterate(zero, eta, here, first, initial_state(_LBFGS, zero), taken, digits > 0)
+    def value(point: Array, eta: Array) -> Array:
+        return objective.smooth_part(point, eta) + objective.l1_part(point)
+
+    here, memory = (
+        _Trial(zero[0], slope.scores, curvatures, jnp.int32(0)),
+        initial_state(_LBFGS, zero),
+    )
+    start = _Iterate(zero, eta, here, gradient, first, memory, taken, digits > 0)
     end = lax.while_loop(lambda state: state.going, step, start)
-    point, finished = slope.point + metric.move(end.z), gained(end.gradient) >= goal
-    better = objective.smooth_part(point, end.eta) < objective.smooth_part(slope.point, eta)
+    point, finished = slope.point + metric.move(end.z), gained(end.slope) >= goal
+    point = point if kinks is None else kinks.zero(end.z, point)
+    better = value(point, end.eta) < value(slope.point, eta)
     return Round(jnp.where(finished | better, point, slope.point), end.steps, finished)
 
 
-def _metric(objective: Objective, axes: Axes, design: Design) -> Metric:
+def _ridge(objective: Objective) -> Array:
+    return jnp.zeros_like(objective.unit) if objective.l2 is None else objective.l2
+
+
+def metric_on(axes: Axes, objective: Objective, design: Design) -> Metric:
     """As if all the rows had their mean curvature."""
-    assert objective.l2 is not None
     unit, from_rows = objective.unit, design.total * axes.mean_squares
     if axes.basis is None:
-        root = inverse_root(from_rows + objective.l2 / unit / unit) / unit
+        root = inverse_root(from_rows + _ridge(objective) / unit / unit) / unit
     else:
-        root = inverse_root(from_rows + objective.l2 @ jnp.square(axes.basis))
+        root = inverse_root(from_rows + _ridge(objective) @ jnp.square(axes.basis))
     level_root = inverse_root(design.total) * design.intercept
     return Metric(root, level_root, design.x_units.low, axes.basis)
 
@@ -116,6 +143,8 @@ def _search(
     objective: Objective, old: _Iterate, effect: Array, stiffness: Array, fall: Array
 ) -> _Trial:
     """Newton's length along a direction, halved while it overshoots.
+
+    With an L1 term the first length is one, where coefficients reach their kinks.
 
     Args:
         objective: It gives the rows' losses.
@@ -134,5 +163,6 @@ def _search(
         return _Trial(length, scores, row_curvatures(objective, first, second), left)
 
     newton = fall / (old.accepted.curvatures @ jnp.square(effect) + stiffness)
-    start = old.accepted._replace(length=2 * newton, halvings_left=jnp.int32(_MOST_HALVINGS))
+    first = newton if objective.l1 is None else jnp.ones_like(newton)
+    start = old.accepted._replace(length=2 * first, halvings_left=jnp.int32(_MOST_HALVINGS))
     return lax.while_loop(lambda trial: trial.halvings_left > 0, halve, start)

@@ -13,7 +13,7 @@ from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
 from jaxreg._src.solvers.gradient.objective import Objective
 
-_MOST_COLUMNS = 1024
+MOST_COLUMNS = 1024
 # A copy of at most this share of the columns takes little room, and soon pays for its making.
 _COPIED_SHARE = 1 / 6
 
@@ -21,7 +21,7 @@ _COPIED_SHARE = 1 / 6
 def capacity(X: Array, l2: Array | None) -> int:
     """The most columns in a step. Only a ridge term can keep more of them than there are rows."""
     n, p = X.shape
-    return min(p, (n if l2 is None else 3 * n) + 32, _MOST_COLUMNS)
+    return min(p, (n if l2 is None else 3 * n) + 32, MOST_COLUMNS)
 
 
 def most_urgent(coef: Array, pull: Array, l1: Array, most: int) -> tuple[Array, Array]:

@@ -2,21 +2,28 @@
 
 The lanes of a sweep take turns from the strongest penalty down, each starting where the last ended.
 Steps see only a shortlist of the columns, which is drawn up again when another wants to enter.
+Where that list would be very long, cheaper steps on all the columns take its place.
 """
 
 import dataclasses
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.lanes import select
 from jaxreg._src.solvers.batching import one_lane, sweepable
-from jaxreg._src.solvers.gradient import secant_steps
+from jaxreg._src.solvers.gradient import all_columns, secant_steps
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.secant_steps import Curvature, Place, Rowwise
-from jaxreg._src.solvers.gradient.shortlist import Shortlist, capacity, make_shortlist, most_urgent
+from jaxreg._src.solvers.gradient.shortlist import (
+    MOST_COLUMNS,
+    Shortlist,
+    capacity,
+    make_shortlist,
+    most_urgent,
+)
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_turn
@@ -27,6 +34,8 @@ _SMALL_JOB = 2**18
 # The tolerance on a shortlist that is known to lack a column, while that still makes progress.
 _ROUGHLY = 1e-2
 _MOST_RUNS = 20
+# What steps on all the columns may be expected to number, when no shortlist can hold the fit.
+_LAST_RESORT = 1000
 
 _Lanes = tuple[Array, Array | None]  # l1 and l2
 
@@ -47,6 +56,8 @@ class _Walk(NamedTuple):
     turn: Array
     runs: Array  # in this turn
     stalled: Array  # whether the last of them took no step
+    crowded: Array  # whether more columns are in use than a shortlist holds
+    collinear: Array  # whether steps on all the columns have proved slow
     going: Array
     outcomes: Outcome
 
@@ -76,23 +87,76 @@ def _solve(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
     task = _Task(objective, offset, l1, l2, order, turns, start, tol)
     rows = secant_steps.rowwise(objective, offset + effect(start[:-1]) + start[-1])
     place = Place(start[:-1] * unit, start[-1], rows, _pull(objective, rows))
-    going = (turns > 0) & (jnp.count_nonzero(place.coef) <= capacity(objective.X, l2))
-    walk = _Walk(place, zero, zero, jnp.array(False), going, outcomes)
-    return lax.while_loop(lambda walk: walk.going, partial(_on_one_shortlist, task), walk).outcomes
+    most, false = capacity(objective.X, l2), jnp.array(False)
+    crowded = jnp.count_nonzero(place.coef) > most
+    walk = _Walk(place, zero, zero, false, crowded, false, turns > 0, outcomes)
+    if most == MOST_COLUMNS < len(unit):
+        return lax.while_loop(lambda walk: walk.going, partial(_either_way, task), walk).outcomes
+    on_shortlist = partial(_on_one_shortlist, task)
+    return lax.while_loop(lambda walk: walk.going & ~walk.crowded, on_shortlist, walk).outcomes
 
 
 _sweep = sweepable(_solve, in_turn(_solve))
 
 
+def _urgent(task: _Task, walk: _Walk) -> tuple[Array, Array]:
+    place, most = walk.place, capacity(task.objective.X, task.l2)
+    return most_urgent(place.coef, place.pull, task.l1[task.order[walk.turn]], most)
+
+
+def _either_way(task: _Task, walk: _Walk) -> _Walk:
+    """Go on by whichever steps should cost less. The turns of a sweep share a Gram matrix."""
+    is_long = _urgent(task, walk)[1] > (MOST_COLUMNS // 2 if len(task.l1) == 1 else MOST_COLUMNS)
+    on_all = walk.crowded | (is_long & ~walk.collinear)
+    end: _Walk = lax.cond(on_all, _on_all_columns, _on_one_shortlist, task, walk)
+    return end
+
+
+def _on_all_columns(task: _Task, walk: _Walk) -> _Walk:
+    """Solve the lane whose turn it is, unless the steps are too slow."""
+    lane, unit, old = task.order[walk.turn], task.objective.unit, walk.place
+    l2 = None if task.l2 is None else task.l2[lane] * unit * unit
+    objective = dataclasses.replace(task.objective, l1=task.l1[lane] * unit, l2=l2)
+    worth = jnp.where(walk.crowded, _LAST_RESORT, MOST_COLUMNS**2 // (2 * len(unit)))
+    found = all_columns.descend(objective, jnp.append(old.coef / unit, old.level), task.tol, worth)
+
+    rows = secant_steps.rowwise(objective, objective.predictor(found.point))
+    place = Place(found.point[:-1] * unit, found.point[-1], rows, _pull(objective, rows))
+    done, fits = (
+        found.optimality <= jnp.sqrt(task.tol),
+        jnp.count_nonzero(place.coef) < MOST_COLUMNS,
+    )
+    turn = walk.turn + done
+    return _Walk(
+        select(done | fits, place, old),
+        turn,
+        jnp.where(done, 0, walk.runs),
+        jnp.array(False),
+        done & ~fits,
+        ~done,
+        (done | ~walk.crowded) & (turn < task.turns),
+        _recorded(task, walk, found),
+    )
+
+
+def _recorded(task: _Task, walk: _Walk, run: Outcome) -> Outcome:
+    """The outcomes, after a run for the lane whose turn it is."""
+    lane = task.order[walk.turn]
+    # Along a column with no penalty, the optimum may be at infinity.
+    status = jnp.where(jnp.all(task.l1[lane] > 0), run.status, jnp.int32(Status.MAX_STEPS))
+    own = run._replace(steps=walk.outcomes.steps[lane] + run.steps, status=status)
+    return Outcome(
+        *(lanes.at[lane].set(new) for lanes, new in zip(walk.outcomes, own, strict=True))
+    )
+
+
 def _on_one_shortlist(task: _Task, walk: _Walk) -> _Walk:
     """Take turns until a column that was left out wants to enter."""
-    place, most = walk.place, capacity(task.objective.X, task.l2)
-    chosen = most_urgent(place.coef, place.pull, task.l1[task.order[walk.turn]], most)
-    shortlist = make_shortlist(task.objective, *chosen)
+    shortlist = make_shortlist(task.objective, *_urgent(task, walk))
 
     def run(state: tuple[_Walk, Curvature, Array]) -> tuple[_Walk, Curvature, Array]:
         walk, curvature = _run(task, shortlist, *state[:2])
-        return walk, curvature, walk.going & _suffices(task, shortlist, walk)
+        return walk, curvature, walk.going & ~walk.crowded & _suffices(task, shortlist, walk)
 
     state = walk, secant_steps.unknown_curvature(shortlist), jnp.array(True)
     return lax.while_loop(lambda state: state[2], run, state)[0]
@@ -115,20 +179,22 @@ def _run(
     place = Place(shortlist.spread(coef), level, rows, pull)
     sound = run.optimality <= jnp.sqrt(goal)
     done = sound & (goal == tol) & _suffices(task, shortlist, walk._replace(place=place))
-    # Along a column with no penalty, the optimum may be at infinity.
-    proved = done & (run.optimality <= tol) & run.balanced & jnp.all(task.l1[lane] > 0)
+    proved = done & (run.optimality <= tol) & run.balanced
     outcome = Outcome(
         jnp.where(sound, jnp.append(place.coef / objective.unit, level), task.start),
-        walk.outcomes.steps[lane] + run.steps,
+        run.steps,
         run.optimality,
         jnp.where(proved, Status.OK, Status.MAX_STEPS).astype(jnp.int32),
     )
-    outcomes = jax.tree.map(lambda lanes, own: lanes.at[lane].set(own), walk.outcomes, outcome)
 
     turn, runs = walk.turn + done, jnp.where(done, 0, walk.runs + 1)
-    is_full = is_partial & (jnp.count_nonzero(coef) == len(coef))
-    going = sound & ~is_full & (turn < task.turns) & (runs < _MOST_RUNS)
-    return _Walk(place, turn, runs, ~done & (run.steps == 0), going, outcomes), run.curvature
+    # Some columns leave in each run, so even a list that is far too short is seldom quite full.
+    crowded = is_partial & ~done & (jnp.count_nonzero(coef) >= len(coef) - len(coef) // 64)
+    going = sound & (turn < task.turns) & (runs < _MOST_RUNS)
+    stalled, outcomes = ~done & (run.steps == 0), _recorded(task, walk, outcome)
+    return _Walk(
+        place, turn, runs, stalled, crowded, walk.collinear, going, outcomes
+    ), run.curvature
 
 
 def _suffices(task: _Task, shortlist: Shortlist, walk: _Walk) -> Array:
