@@ -85,9 +85,12 @@ def attempt(name, size):
 
 def hardware():
     cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    # A virtual machine may give several generations of processor the same name.
+    fields = r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)"
+    found = re.search(fields, cpuinfo.read_text() if cpuinfo.exists() else "")
+    named = found and found.expand(r"\3 (family \1, model \2)")
     return {
-        "processor": model[1] if model else platform.processor() or platform.machine(),
+        "processor": named or platform.processor() or platform.machine(),
         "cores": os.cpu_count(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9),
         "device": probe("device"),
