@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.solvers.gradient.descent import initial_state, typed_like
 from jaxreg._src.solvers.gradient.metric import Metric, row_curvatures
 from jaxreg._src.solvers.gradient.objective import Objective
@@ -105,7 +105,9 @@ def descend(
             memory = memory._replace(updates=left - jnp.where(way == 0, 0, change))
         gain = gained(left)
         pays = (steps < trial) | ((digits - gain) * (steps - taken) < gain * worth)
-        going = pays & (gain < goal) & (steps < 2 * worth)
+        # A step that is lost in the predictor's rounding shows nothing of the curvature.
+        shows = new.length * jnp.linalg.norm(effect) > epsilon(eta) * jnp.linalg.norm(old.eta) / 4
+        going = pays & shows & (gain < goal) & (steps < 2 * worth)
         moved, memory = old.eta + new.length * effect, typed_like(old.memory, memory)
         return _Iterate(z, moved, new, gradient, left, memory, steps, going)
 

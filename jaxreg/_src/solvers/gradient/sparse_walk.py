@@ -35,7 +35,7 @@ _SMALL_JOB = 2**18
 _ROUGHLY = 1e-2
 _MOST_RUNS = 20
 # What steps on all the columns may be expected to number, when no shortlist can hold the fit.
-_LAST_RESORT = 1000
+_LAST_RESORT = 8000
 
 _Lanes = tuple[Array, Array | None]  # l1 and l2
 
@@ -190,7 +190,7 @@ def _run(
     turn, runs = walk.turn + done, jnp.where(done, 0, walk.runs + 1)
     # Some columns leave in each run, so even a list that is far too short is seldom quite full.
     crowded = is_partial & ~done & (jnp.count_nonzero(coef) >= len(coef) - len(coef) // 64)
-    going = sound & (turn < task.turns) & (runs < _MOST_RUNS)
+    going = (sound | crowded) & (turn < task.turns) & (runs < _MOST_RUNS)
     stalled, outcomes = ~done & (run.steps == 0), _recorded(task, walk, outcome)
     return _Walk(
         place, turn, runs, stalled, crowded, walk.collinear, going, outcomes

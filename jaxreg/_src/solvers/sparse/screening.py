@@ -1,7 +1,8 @@
 """The elastic net without the full Gram matrix.
 
 Each round solves the problem on the columns that are in use or closest to entering, and checks
-the result against all the others in one pass over X.
+the result against all the others in one pass over X. Where even their Gram matrix is dear, one
+tall fit first tries steps on X itself.
 """
 
 from functools import partial
