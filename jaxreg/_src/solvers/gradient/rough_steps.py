@@ -114,10 +114,8 @@ def descend(
     def value(point: Array, eta: Array) -> Array:
         return objective.smooth_part(point, eta) + objective.l1_part(point)
 
-    here, memory = (
-        _Trial(zero[0], slope.scores, curvatures, jnp.int32(0)),
-        initial_state(_LBFGS, zero),
-    )
+    here = _Trial(zero[0], slope.scores, curvatures, jnp.int32(0))
+    memory = initial_state(_LBFGS, zero)
     start = _Iterate(zero, eta, here, gradient, first, memory, taken, digits > 0)
     end = lax.while_loop(lambda state: state.going, step, start)
     point, finished = slope.point + metric.move(end.z), gained(end.slope) >= goal

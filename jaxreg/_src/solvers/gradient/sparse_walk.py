@@ -9,6 +9,7 @@ import dataclasses
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -34,8 +35,9 @@ _SMALL_JOB = 2**18
 # The tolerance on a shortlist that is known to lack a column, while that still makes progress.
 _ROUGHLY = 1e-2
 _MOST_RUNS = 20
-# What steps on all the columns may be expected to number, when no shortlist can hold the fit.
-_LAST_RESORT = 8000
+# Steps on all the columns: about the fewest that a fit takes, and how many are worth taking when no
+# shortlist can hold it, since those of the general solver cost several times as much.
+_FEWEST_STEPS, _LAST_RESORT = 50, 8000
 
 _Lanes = tuple[Array, Array | None]  # l1 and l2
 
@@ -107,35 +109,33 @@ def _urgent(task: _Task, walk: _Walk) -> tuple[Array, Array]:
 def _either_way(task: _Task, walk: _Walk) -> _Walk:
     """Go on by whichever steps should cost less. The turns of a sweep share a Gram matrix."""
     is_long = _urgent(task, walk)[1] > (MOST_COLUMNS // 2 if len(task.l1) == 1 else MOST_COLUMNS)
-    on_all = walk.crowded | (is_long & ~walk.collinear)
-    end: _Walk = lax.cond(on_all, _on_all_columns, _on_one_shortlist, task, walk)
+    cost = MOST_COLUMNS**2 // (2 * len(task.objective.unit))  # of a full list, in the other steps
+    promising = is_long & ~walk.collinear & (cost >= _FEWEST_STEPS)
+    on_all = partial(_on_all_columns, jnp.where(walk.crowded, _LAST_RESORT, cost))
+    end: _Walk = lax.cond(walk.crowded | promising, on_all, _on_one_shortlist, task, walk)
     return end
 
 
-def _on_all_columns(task: _Task, walk: _Walk) -> _Walk:
-    """Solve the lane whose turn it is, unless the steps are too slow."""
+def _on_all_columns(worth: Array, task: _Task, walk: _Walk) -> _Walk:
+    """Solve the lane whose turn it is, unless that would take over `worth` steps."""
     lane, unit, old = task.order[walk.turn], task.objective.unit, walk.place
     l2 = None if task.l2 is None else task.l2[lane] * unit * unit
     objective = dataclasses.replace(task.objective, l1=task.l1[lane] * unit, l2=l2)
-    worth = jnp.where(walk.crowded, _LAST_RESORT, MOST_COLUMNS**2 // (2 * len(unit)))
     found = all_columns.descend(objective, jnp.append(old.coef / unit, old.level), task.tol, worth)
 
     rows = secant_steps.rowwise(objective, objective.predictor(found.point))
     place = Place(found.point[:-1] * unit, found.point[-1], rows, _pull(objective, rows))
-    done, fits = (
-        found.optimality <= jnp.sqrt(task.tol),
-        jnp.count_nonzero(place.coef) < MOST_COLUMNS,
-    )
-    turn = walk.turn + done
+    done = found.optimality <= jnp.sqrt(task.tol)
+    turn, fits = walk.turn + done, jnp.count_nonzero(place.coef) < MOST_COLUMNS
     return _Walk(
-        select(done | fits, place, old),
-        turn,
-        jnp.where(done, 0, walk.runs),
-        jnp.array(False),
-        done & ~fits,
-        ~done,
-        (done | ~walk.crowded) & (turn < task.turns),
-        _recorded(task, walk, found),
+        place=select(done | fits, place, old),
+        turn=turn,
+        runs=jnp.where(done, 0, walk.runs),
+        stalled=jnp.array(False),
+        crowded=done & ~fits,
+        collinear=~done,
+        going=(done | ~walk.crowded) & (turn < task.turns),
+        outcomes=_recorded(task, walk, found),
     )
 
 
@@ -145,9 +145,8 @@ def _recorded(task: _Task, walk: _Walk, run: Outcome) -> Outcome:
     # Along a column with no penalty, the optimum may be at infinity.
     status = jnp.where(jnp.all(task.l1[lane] > 0), run.status, jnp.int32(Status.MAX_STEPS))
     own = run._replace(steps=walk.outcomes.steps[lane] + run.steps, status=status)
-    return Outcome(
-        *(lanes.at[lane].set(new) for lanes, new in zip(walk.outcomes, own, strict=True))
-    )
+    outcomes: Outcome = jax.tree.map(lambda lanes, new: lanes.at[lane].set(new), walk.outcomes, own)
+    return outcomes
 
 
 def _on_one_shortlist(task: _Task, walk: _Walk) -> _Walk:
@@ -192,9 +191,8 @@ def _run(
     crowded = is_partial & ~done & (jnp.count_nonzero(coef) >= len(coef) - len(coef) // 64)
     going = (sound | crowded) & (turn < task.turns) & (runs < _MOST_RUNS)
     stalled, outcomes = ~done & (run.steps == 0), _recorded(task, walk, outcome)
-    return _Walk(
-        place, turn, runs, stalled, crowded, walk.collinear, going, outcomes
-    ), run.curvature
+    end = _Walk(place, turn, runs, stalled, crowded, walk.collinear, going, outcomes)
+    return end, run.curvature
 
 
 def _suffices(task: _Task, shortlist: Shortlist, walk: _Walk) -> Array:
