@@ -19,6 +19,16 @@ def worst(errors: Array, axis: int | None = None) -> Array:
     return jnp.where(jnp.isnan(errors).any(axis=axis), jnp.nan, largest)
 
 
+def ranks(values: Array) -> Array:
+    """Integers in the order of the values, with every negative one as zero and NaN above all.
+
+    On the CPU, `argmax` and `argmin` take a fifth of the time for these that they take for floats.
+    """
+    kind = jnp.dtype(f"int{jnp.finfo(values.dtype).bits}")
+    bits = lax.bitcast_convert_type(jnp.where(values < 0, 0, values), kind)
+    return bits & jnp.iinfo(kind).max
+
+
 def power_of_two(size: Array) -> Array:
     """The power of two in `(size/2, size]`, or one for zero. Dividing by it is exact."""
     info = jnp.finfo(size.dtype)

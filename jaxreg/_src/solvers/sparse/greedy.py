@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.floats import ranks
 from jaxreg._src.solvers.sparse import tableau
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 
@@ -52,13 +53,13 @@ def descend(
         claims = jnp.where(active, wrong, jnp.where(excess > rounding, excess, 0))
         claims *= old.pivots < max_pivots
         claims = jnp.where(~active & (old.coef != 0), jnp.inf, claims)  # It is part of the way in.
-        mover = lax.argmax(claims, 0, jnp.int32)
+        mover = lax.argmax(ranks(claims), 0, jnp.int32)
         sign, own = jnp.sign(old.correlation[mover]), old.diagonal[mover]
 
         # What each coefficient and correlation loses as the mover goes on by one.
         loss = sign * jnp.where(position == mover, own, swept.column(mover))
         reach = jnp.where(loss * sides > 0, jnp.maximum(old.coef / loss, 0), jnp.inf)
-        blocker = lax.argmin(reach, 0, jnp.int32)
+        blocker = lax.argmin(ranks(reach), 0, jnp.int32)
         leaves = tableau.is_active(own)
         whole = jnp.where(leaves, sign * old.coef[mover], excess[mover])
         arrives = leaves | (whole <= reach[blocker] * jnp.maximum(own, 0))

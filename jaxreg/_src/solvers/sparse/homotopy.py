@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.floats import ranks
 from jaxreg._src.solvers.sparse import tableau
 
 
@@ -92,7 +93,7 @@ def follow(
     def advance(walk: _Walk, swept: tableau.Swept) -> tuple[_Walk, tableau.Update]:
         segment, record = walk.segment, walk.record
         events = _events(segment, weight, resolution)
-        index = lax.argmax(events, 0, jnp.int32)
+        index = lax.argmax(ranks(events), 0, jnp.int32)
         event = jnp.minimum(events[index], segment.top)
         row = jnp.minimum(k - record.open.sum(dtype=jnp.int32), k - 1)
         record = _Record(

@@ -96,11 +96,16 @@ def may_enter(diagonal: Array) -> Array:
     return diagonal > epsilon(diagonal) ** 0.7
 
 
+def with_entry(column: Array, index: Array, entry: Array) -> Array:
+    """The column with this entry. XLA would redo a `where` for each entry of the tableau."""
+    return lax.dynamic_update_index_in_dim(column, entry, index, 0, allow_negative_indices=False)
+
+
 def pivot(column: Array, diagonal: Array, index: Array, going: Array) -> tuple[Update, Array]:
     """The update that moves the feature at `index`, or none if not `going`; the new diagonal."""
     here, own = jnp.arange(len(column), dtype=jnp.int32) == index, diagonal[index]
     rate = jnp.where(going, 1 / own, 0)
-    column = jnp.where(here, own - jnp.sign(own), column)
+    column = with_entry(column, index, own - jnp.sign(own))
     diagonal = jnp.where(here & going, -rate, diagonal - jnp.square(column) * rate)
     return Update(column, rate), diagonal
 

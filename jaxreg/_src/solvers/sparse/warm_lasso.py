@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.floats import epsilon, inverse_root
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ranks
 from jaxreg._src.solvers.sparse import tableau
 from jaxreg._src.solvers.sparse.tableau import Swept, Update
 
@@ -96,7 +96,7 @@ def solve(solver: Solver, task: Task, rounding: Array, max_pivots: Array) -> tup
 
     def choose(support: _Support, value: Array, pivots: Array) -> _State:
         claims = _claims(task, support, value, rounding)
-        mover = lax.argmax(claims, 0, jnp.int32)
+        mover = lax.argmax(ranks(claims), 0, jnp.int32)
         return _State(support, value, mover, pivots, (claims[mover] > 0) & (pivots < max_pivots))
 
     def advance(old: _State, swept: Swept) -> tuple[_State, Update]:
@@ -191,7 +191,7 @@ def _pivot(
     arrival = by_case(length, own_task.l1 * own.signs - length, value - pivot * length)
     way = by_case(jnp.ones_like(value), _reach(own_task, own, value, rounding), 0)
 
-    column, here = jnp.where(here, entry, column), here & old.going
+    column, here = tableau.with_entry(column, old.mover, entry), here & old.going
     coef = support.coef + jnp.where(old.going, way, 0) * (old.value - support.coef)
     support = _Support(
         jnp.where(here, sign, support.signs),
