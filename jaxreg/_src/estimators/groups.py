@@ -84,5 +84,5 @@ _unite = jax.jit(jax.vmap(parts.unite, (0, None)))
 
 @functools.partial(jax.jit, static_argnames="intercept")
 @functools.partial(jax.vmap, in_axes=(Rows(None, 0, None), None, None))  # type: ignore[arg-type]
-def _reduce(rows: Rows, members: Array, intercept: bool) -> parts.Part:
+def _reduce(rows: Rows, members: Array, intercept: bool) -> parts.Stack:
     return parts.reduce_parts(rows, intercept, members)

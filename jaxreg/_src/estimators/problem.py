@@ -63,7 +63,7 @@ class Units(NamedTuple):
 class Groups(NamedTuple):
     """The moments of groups of rows, each of which a fit either keeps or leaves out."""
 
-    stacked: parts.Part  # leading with (targets, groups)
+    stacked: parts.Stack  # leading with (targets, groups)
     leaders: np.ndarray  # one row of each group
 
 

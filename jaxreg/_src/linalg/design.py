@@ -161,6 +161,12 @@ def _offset_and_size(anchor: Array, rows: Rows) -> list[Array]:
 
 def gram_moments(design: Design) -> Moments:
     """All second moments, in one pass."""
+    tiles, moments = tiled_moments(design)
+    return moments._replace(gram=mirror(tiles))
+
+
+def tiled_moments(design: Design) -> tuple[Tiles, Moments]:
+    """The lower half of the Gram matrix, and the other second moments."""
 
     def sums(X: Array, y: Array) -> tuple[Tiles, list[Array], Array]:
         strips = strips_of(X.T)
@@ -169,8 +175,8 @@ def gram_moments(design: Design) -> Moments:
         return tiles, [strip @ y for strip in strips], y @ y
 
     tiles, cross, target = design.sum(sums)
-    gram = mirror(tiles)
-    return Moments(gram, jnp.diagonal(gram), jnp.concatenate(cross), target)
+    norms = jnp.concatenate([jnp.diagonal(row[-1]) for row in tiles])
+    return tiles, Moments(None, norms, jnp.concatenate(cross), target)
 
 
 def gram_of_columns(design: Design, ids: Array) -> Array:

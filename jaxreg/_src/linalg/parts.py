@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make_design
+from jaxreg._src.linalg.design import Design, Moments, Units, make_design, tiled_moments
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.tiles import Tiles, mirror, rescale
 
 
 class Part(NamedTuple):
@@ -29,37 +30,50 @@ class Part(NamedTuple):
         return Design(rows, self.x_units, self.y_units, self.total, intercept)
 
 
-def reduce_parts(rows: Rows, intercept: bool, members: Array) -> Part:
-    """The stacked parts with these rows, `(parts, size)`. An index past the end is padding."""
-    if rows.weights is None:
-        rows = rows._replace(weights=jnp.ones_like(rows.y))
+class Stack(NamedTuple):
+    """Parts along a leading axis. Their Gram matrices are kept apart, as lower halves."""
 
-    def reduce(ids: Array) -> Part:
-        taken = jax.tree.map(lambda leaf: leaf.at[ids].get(mode="fill", fill_value=0), rows)
-        own = make_design(taken, intercept)
+    parts: Part
+    grams: Tiles
+
+
+def reduce_parts(rows: Rows, intercept: bool, members: Array) -> Stack:
+    """The stacked parts with these rows, `(parts, size)`. An index past the end is padding."""
+
+    def reduce(ids: Array) -> Stack:
+        X, y = (leaf.at[ids].get(mode="clip") for leaf in (rows.X, rows.y))
+        weights = rows.weights_or_ones.at[ids].get(mode="fill", fill_value=0)
+        own = make_design(Rows(X, y, weights), intercept)
         units = own.x_units, own.y_units
         # A part of no weight is all zeros.
         x_units, y_units = select(own.total > 0, units, jax.tree.map(jnp.zeros_like, units))
-        return Part(own.total, x_units, y_units, gram_moments(own))
+        gram, moments = tiled_moments(own)
+        return Stack(Part(own.total, x_units, y_units, moments), gram)
 
-    stacked: Part = lax.map(reduce, members)
+    stacked: Stack = lax.map(reduce, members)
     return stacked
 
 
-def unite(parts: Part, chosen: Array) -> Part:
+def unite(stack: Stack, chosen: Array) -> Part:
     """The union of the chosen ones of the stacked parts."""
+    parts = stack.parts
     totals = jnp.where(chosen, parts.total, 0)
     x_units, x_factors, x_spread = _pool(parts.x_units, parts.moments.norms, totals)
     y_units, y_factors, y_spread = _pool(parts.y_units, parts.moments.target, totals)
-    gram = x_spread.T @ x_spread
-    between = Moments(gram, jnp.diagonal(gram), y_spread @ x_spread, y_spread @ y_spread)
+    own = jax.vmap(Moments.rescale)(parts.moments, x_factors, y_factors)
 
-    def add(total: Moments, part: tuple[Moments, Array, Array]) -> tuple[Moments, None]:
-        return jax.tree.map(jnp.add, total, Moments.rescale(*part)), None
+    def add(total: Tiles, part: tuple[Tiles, Array]) -> tuple[Tiles, None]:
+        return jax.tree.map(jnp.add, total, rescale(*part)), None
 
     # A loop adds in place, a few parts in each pass. XLA's sum over them is ten times slower.
-    moments = lax.scan(add, between, (parts.moments, x_factors, y_factors), unroll=5)[0]
-    return Part(totals.sum(), x_units, y_units, moments)
+    zero = jax.tree.map(lambda tile: jnp.zeros_like(tile[0]), stack.grams)
+    gram = mirror(lax.scan(add, zero, (stack.grams, x_factors), unroll=5)[0])
+    gram += x_spread.T @ x_spread
+    cross, target = (
+        own.cross.sum(axis=0) + y_spread @ x_spread,
+        own.target.sum() + y_spread @ y_spread,
+    )
+    return Part(totals.sum(), x_units, y_units, Moments(gram, jnp.diagonal(gram), cross, target))
 
 
 def _pool(own: Units, squares: Array, totals: Array) -> tuple[Units, Array, Array]:

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Tiles = list[list[Array]]
@@ -26,6 +27,15 @@ def lower_tiles(strips: list[Array]) -> Tiles:
 def mirror(tiles: Tiles) -> Array:
     """The symmetric matrix with these `lower_tiles`."""
     return jnp.block([[*row, *(low[i].T for low in tiles[i + 1 :])] for i, row in enumerate(tiles)])
+
+
+def rescale(tiles: Tiles, scale: Array) -> Tiles:
+    """Those of `diag(scale) @ matrix @ diag(scale)`."""
+    scales = jnp.split(scale, np.cumsum([len(row[0]) for row in tiles[:-1]], dtype=int))
+    return [
+        [tile * scales[j] * scales[i][:, None] for j, tile in enumerate(row)]
+        for i, row in enumerate(tiles)
+    ]
 
 
 def times_transpose(Z: Array) -> Array:

@@ -39,8 +39,8 @@ class Partition:
         return self.place // self.members.shape[1] != fold
 
     def held_rows(self, values: Array, fold: Array) -> Array:
-        """The rows of `values` that a fold predicts, padded with zeros."""
-        return values.at[self.members[fold]].get(mode="fill", fill_value=0)
+        """The rows of `values` that a fold predicts, padded with the last of all."""
+        return values.at[self.members[fold]].get(mode="clip")
 
     def lay_out(self, values: Array) -> Array:
         """Each fold's values for its `held_rows`, in the layout."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,49 +25,61 @@ from jaxreg._src.solvers.solution import Penalty, Solution
 # A gradient keeps a few copies of X for each fold. Past this many numbers it fits them again.
 _KEPT_ELEMENTS = 2**24
 
-FoldSolver = Callable[[Array], Solution]
+T = TypeVar("T")
 
 
 def predict(
     model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None = None
 ) -> tuple[Array, Array]:
     """The predictors in the folds' layout, and the worst status. Only the fits check X."""
-    solve = _from_rows(model, data, folds, solver)
     if solver is None and terms.is_least_squares(model) and data.X.size:
         rows, penalty = terms.as_least_squares(model, data)
         if isinstance(folds, LeaveOneOut) and penalty.l1 is None:
             residuals, status = leave_one_out(rows, penalty, model.intercept)
             return data.y - residuals, status
         if isinstance(folds, Partition) and _shares_grams(data.X, len(folds)):
-            solve = _from_parts(rows, penalty, model.intercept, folds)
+            fits = _each_fold(_from_parts(rows, penalty, model.intercept, folds), data, folds)
+            return _predict_after(fits, data, folds), fits.status.max()
 
-    predict_fold = partial(_predict_fold, solve, data, folds)
-    if len(folds) * data.X.size > _KEPT_ELEMENTS:
-        predict_fold = jax.checkpoint(predict_fold, prevent_cse=False)  # type: ignore[assignment]
-    # A loop, so that a vmap over the penalty reaches the solver as one path for each fold.
-    eta, status = lax.map(predict_fold, jnp.arange(len(folds)))
+    def fit_and_predict(fold: Array) -> tuple[Array, Array]:
+        found = estimate(model, data._replace(weights=_training_weights(data, folds, fold)), solver)
+        return _held_features(data, folds, fold) @ found.coef + found.intercept, found.status
+
+    eta, status = _each_fold(fit_and_predict, data, folds)
     return folds.lay_out(eta), status.max()
 
 
-def _predict_fold(solve: FoldSolver, data: Data, folds: Folds, fold: Array) -> tuple[Array, Array]:
-    """The predictors of a fold's held-out rows, and the status of its fit."""
-    found, X = solve(fold), folds.held_rows(data.X, fold)
-    if data.weights is not None:
-        X = select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
-    return X @ found.coef + found.intercept, found.status
+def _each_fold(compute: Callable[[Array], T], data: Data, folds: Folds) -> T:
+    """A loop, so that a `vmap` over the penalty reaches the solver as one path for each fold."""
+    if len(folds) * data.X.size > _KEPT_ELEMENTS:
+        compute = jax.checkpoint(compute, prevent_cse=False)
+    results: T = lax.map(compute, jnp.arange(len(folds)))
+    return results
+
+
+def _predict_after(fits: Solution, data: Data, folds: Partition) -> Array:
+    """The predictors of all the folds' fits.
+
+    They start from the intercepts, so XLA gives them no memory until the Gram matrices are gone.
+    """
+
+    def add_fold(fold: Array, eta: Array) -> Array:
+        own = eta[fold] + _held_features(data, folds, fold) @ fits.coef[fold]
+        return lax.dynamic_update_index_in_dim(eta, own, fold, 0)
+
+    intercepts = jnp.broadcast_to(fits.intercept[:, None], folds.members.shape)
+    return folds.lay_out(lax.fori_loop(0, len(folds), add_fold, intercepts))
+
+
+def _held_features(data: Data, folds: Folds, fold: Array) -> Array:
+    X = folds.held_rows(data.X, fold)
+    if data.weights is None:
+        return X
+    return select(folds.held_rows(data.weights, fold) != 0, X, jnp.zeros((), X.dtype))
 
 
 def _training_weights(rows: Rows | Data, folds: Folds, fold: Array) -> Array:
     return jnp.where(folds.training(fold), Rows(*rows).weights_or_ones, 0)
-
-
-def _from_rows(
-    model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None
-) -> FoldSolver:
-    """Fit each fold afresh, with weight zero on the rows that it leaves out."""
-    return lambda fold: estimate(
-        model, data._replace(weights=_training_weights(data, folds, fold)), solver
-    )
 
 
 def _shares_grams(X: Array, k: int) -> bool:
@@ -76,7 +88,9 @@ def _shares_grams(X: Array, k: int) -> bool:
     return k * p <= n and shard_count(X) == 1
 
 
-def _from_parts(rows: Rows, penalty: Penalty, intercept: bool, folds: Partition) -> FoldSolver:
+def _from_parts(
+    rows: Rows, penalty: Penalty, intercept: bool, folds: Partition
+) -> Callable[[Array], Solution]:
     """Fit each fold from the other folds' Gram matrices, so that each row is multiplied once."""
     whole, _, carried = squares.reduce(rows, penalty.loc, intercept)
     stacked = parts.reduce_parts(whole.rows, intercept, folds.members)
