@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments
@@ -116,18 +116,34 @@ class Problem(NamedTuple):
         slope = point.correlation - l2 * coef
         rounding = self.rounding(coef)
         violation = jnp.where(coef == 0, jnp.abs(slope) - l1, jnp.abs(slope - l1 * jnp.sign(coef)))
-        settled = jnp.all(violation <= rounding + self.tol * l1, axis=-1)
-
         # The dual point is the residual, shrunk until feasible. No shrinking would bring a free
         # column's correlation to exactly zero, so its rounding is always forgiven.
         forgiven = jnp.where(final | (l1 == 0), rounding, 0)
         pull = jnp.abs(slope) - forgiven
-        shrink = jnp.where(pull > l1, l1 / pull, 1).min(axis=-1)
-        squares = point.rss + jnp.sum(l2 * jnp.square(coef), axis=-1)
-        slack = jnp.sum(l1 * jnp.abs(coef) - shrink[..., None] * slope * coef, axis=-1)
-        gap = jnp.abs(jnp.square(1 - shrink) * squares + 2 * slack)
+        settled, shrink, ridge, slack, gain, doubt = _over_columns(
+            violation <= rounding + self.tol * l1,
+            jnp.where(pull > l1, l1 / pull, 1),
+            l2 * jnp.square(coef),
+            l1 * jnp.abs(coef) - slope * coef,
+            slope * coef,
+            jnp.square(forgiven * coef),
+        )
+        slack += (1 - shrink) * gain
+        gap = jnp.abs(jnp.square(1 - shrink) * (point.rss + ridge) + 2 * slack)
         # Where large coefficients cancel, what was forgiven could hide a better point. This is
         # the typical size of that error, a sixteenth of its bound.
-        hidden = jnp.linalg.norm(forgiven * coef, axis=-1) / 16
-        gap = ratio(gap + hidden, self.moments.target)
+        gap = ratio(gap + jnp.sqrt(doubt) / 16, self.moments.target)
         return gap, settled & (gap <= self.tol)
+
+
+def _over_columns(flags: Array, shares: Array, *terms: Array) -> list[Array]:
+    """Whether all flags hold, the least share, and the sum of each term, in one loop."""
+
+    def combine(left: list[Array], right: list[Array]) -> list[Array]:
+        sums = map(jnp.add, left[2:], right[2:])
+        return [left[0] & right[0], jnp.minimum(left[1], right[1]), *sums]
+
+    zero = jnp.zeros((), shares.dtype)
+    empty = [jnp.array(True), zero + 1, *(zero for _ in terms)]
+    results: list[Array] = lax.reduce([flags, shares, *terms], empty, combine, [flags.ndim - 1])
+    return results
