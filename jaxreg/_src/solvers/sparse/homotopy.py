@@ -95,9 +95,12 @@ def follow(
         events = _events(segment, weight, resolution)
         index = lax.argmax(ranks(events), 0, jnp.int32)
         event = jnp.minimum(events[index], segment.top)
-        row = jnp.minimum(k - record.open.sum(dtype=jnp.int32), k - 1)
+        # Under `vmap`, a row that is not constant makes a scatter.
+        row = 0 if k == 1 else jnp.minimum(k - record.open.sum(dtype=jnp.int32), k - 1)
         record = _Record(
-            lax.dynamic_update_index_in_dim(record.lines, segment.line, row, 0),
+            lax.dynamic_update_index_in_dim(
+                record.lines, segment.line, row, 0, allow_negative_indices=False
+            ),
             jnp.where(record.open, row, record.owner),
             jnp.where(record.open, walk.steps, record.steps),
             record.open & (grid < jnp.maximum(event, floor)),

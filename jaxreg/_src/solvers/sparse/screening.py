@@ -32,6 +32,7 @@ class _State(NamedTuple):
     point: Point
     pending: Array
     rounds: Array
+    full: Array  # whether the last round put all but a few of its columns to use
 
 
 def descend(
@@ -50,18 +51,22 @@ def descend(
     """
     n, p = problem.design.shape
 
+    may_spare = len(l1) == 1 and p <= n and _gram_cost(p, p) > _USUAL_STEPS
+
     def has_work(room: int, state: _State) -> Array:
         fits = _columns_in_use(state.point) <= room
+        if may_spare and room < p:  # A fit that is plainly dense has no use for a small stage.
+            fits &= ~state.full | (_columns_wanted(state.point, l1) <= p // 2)
         spent = state.point.steps.max() >= problem.step_limit
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 
-    state, outgrown = _State(start, live, jnp.int32(0)), 0
+    state, outgrown = _State(start, live, jnp.int32(0), jnp.array(False)), 0
     for capacity, room in _stages(problem.design, has_ridge, is_dense):
         # A Gram matrix of √(6p) columns costs as little as the pass that gathers them.
         smaller = [capacity >> shift for shift in (3, 2, 1)]
         sizes = [size for size in smaller if size > 2 * outgrown and size * size >= 6 * p]
-        if len(l1) == 1 and capacity == p <= n and _gram_cost(p, p) > _USUAL_STEPS:
+        if may_spare and capacity == p:
             state = _spare_gram(problem, l1, l2, [*sizes, capacity], state)
         run_round = partial(_round, problem, l1, l2, [*sizes, capacity])
         state, outgrown = lax.while_loop(partial(has_work, room), run_round, state), room
@@ -91,9 +96,8 @@ def _gram_cost(size: int, p: int) -> float:
 def _spare_gram(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _State) -> _State:
     """For one lane, try proximal steps on X itself if they should cost less than the next round."""
     point = state.point
-    wanting = jnp.sum((point.coef != 0) | (jnp.abs(point.correlation) > l1))
     costs = jnp.array([_gram_cost(size, sizes[-1]) for size in sizes], l1.dtype)
-    cost = costs[first_to_hold(sizes, wanting + _columns_in_use(point) // 2)]
+    cost = costs[first_to_hold(sizes, _columns_wanted(point, l1) + _columns_in_use(point) // 2)]
     worth = state.pending & (cost > _USUAL_STEPS)
     point = when(
         worth,
@@ -105,6 +109,10 @@ def _spare_gram(problem: Problem, l1: Array, l2: Array, sizes: list[int], state:
 
 def _columns_in_use(point: Point) -> Array:
     return jnp.any(point.coef != 0, axis=0).sum()
+
+
+def _columns_wanted(point: Point, l1: Array) -> Array:
+    return jnp.sum((point.coef != 0) | (jnp.abs(point.correlation) > l1))
 
 
 def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _State) -> _State:
@@ -141,7 +149,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
-    return _State(point, pending, state.rounds + 1)
+    return _State(point, pending, state.rounds + 1, _columns_in_use(point) >= size - size // 16)
 
 
 def _solve_part(
