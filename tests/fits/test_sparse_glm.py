@@ -45,12 +45,22 @@ def test_repeated_and_constant_columns_leave_the_predictions_alone():
 
 
 @pytest.mark.parametrize("kind", ["logistic", slow("poisson")])
-def test_collinear_tall_data_is_finished_by_newton_steps(kind):
-    X, y = draw(kind, 120, 40, correlation=0.9999)
-    model = laplace(kind, 1e-3 * largest_l1(X, y))
-    fit = fit_of(model, X, y)
+def test_small_tall_data_takes_few_steps_however_collinear(kind):
+    for correlation in (0, 0.9, 0.9999):
+        X, y = draw(kind, 120, 40, correlation=correlation)
+        model = laplace(kind, 1e-3 * largest_l1(X, y))
+        fit = fit_of(model, X, y)
+        assert_optimal(model, X, y, fit)
+        assert fit.steps < 25
+
+
+@pytest.mark.slow
+def test_collinear_tall_data_is_finished_by_newton_steps():
+    X, y = draw("logistic", 7000, 40, correlation=0.9999)
+    model = laplace("logistic", 1e-3 * largest_l1(X, y))
+    fit = fit_of(model, X, y, max_steps=300)
     assert_optimal(model, X, y, fit)
-    assert fit.steps < 300
+    assert fit.steps > 100
 
 
 def test_an_elastic_net_may_keep_more_columns_than_a_newton_step_holds():

@@ -24,6 +24,8 @@ from jaxreg._src.solvers.turns import in_turn
 # Lanes of a `vmap` may each hold a Hessian of this many columns. With more, they take turns.
 _FEW_COLUMNS = 32
 _MOST_UNSEEN = 20
+# Up to this many numbers in X, Newton steps beat L-BFGS unless the columns are uncorrelated.
+_SMALL_DATA = 2**18
 
 
 class _State(NamedTuple):
@@ -36,6 +38,8 @@ class _State(NamedTuple):
 def method(objective: Objective) -> Method:
     """These steps, for an objective with an L1 term."""
     (n, p), approach = objective.X.shape, partial(_approach, objective)
+    if p <= n and n * p <= _SMALL_DATA:
+        return Method(0, approach)
     if p <= n:  # A few hundred steps of L-BFGS cost less than Newton's few.
         return Method(100 + capacity(objective.X, objective.l2) // 2, approach)
     # A strong ridge term makes L-BFGS quick, and keeps too many columns for Newton steps.
