@@ -45,6 +45,8 @@ from jaxreg._src.status import Status
 
 # Up to this many columns, the Gram matrix costs no more than a few passes over X.
 _FEW_COLUMNS = 200
+# Up to this n·p², it costs less than the rounds that would screen the columns.
+_CHEAP_GRAM = 2**27
 _SMALL_PROBLEM = 10_000
 # With the Gram matrix, a Newton step costs little but its factorisation.
 _NEWTON_OVERHEAD = 1
@@ -64,9 +66,10 @@ class Lanes(NamedTuple):
 
 
 def wants_gram(design: Design, *, reused: bool) -> bool:
-    """Whether the Gram matrix is worth forming: not for wide data, nor for one sparse fit."""
+    """Whether the Gram matrix is worth forming: not for wide data, nor for one large fit."""
     n, p = design.shape
-    return p <= _FEW_COLUMNS or (p <= n and (reused or shard_count(design.rows.X) > 1))
+    pays = reused or n * p * p <= _CHEAP_GRAM or shard_count(design.rows.X) > 1
+    return p <= _FEW_COLUMNS or (p <= n and pays)
 
 
 def _shared_gram(design: Design, known: Moments | None, reused: bool) -> Moments | None:
