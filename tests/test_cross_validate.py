@@ -155,6 +155,15 @@ def test_a_sweep_over_the_lasso_equals_scikit_learn():
         assert_allclose(result.predictions[lane], expected, 1e-8)
 
 
+def test_unequal_folds_of_many_columns_equal_refits():
+    X, y, weights = problem(302, 70)
+    X *= np.geomspace(0.01, 100, 70) * (1 + 9 * (np.arange(302) < 100))[:, None]
+    result = validate(X, y, weights, model=gaussian(0.5))
+    train, test = masks_of(KFold(4), 302)
+    eta = np.array([refit(X, y, weights * rows, 4.0) for rows in train])
+    assert_allclose(result.predictions, (eta * test).sum(axis=0), 1e-8)
+
+
 def test_a_classifier_predicts_probabilities_and_scores_the_log_loss():
     labels = np.median(Y) < Y
     model = jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=1.0))

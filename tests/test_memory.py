@@ -64,6 +64,15 @@ def test_a_long_sweep_holds_less_than_one_more_x(fit):
     assert copies_of_x(fit, (10**4,)) < 1
 
 
+@on_cpu
+def test_ten_folds_of_a_path_hold_less_than_one_more_x():
+    def validate(X, y, scale):
+        model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Laplace(scale=scale))
+        return jaxreg.cross_validate(model, X, y, folds=10).mean
+
+    assert copies_of_x(validate, (100,)) < 1
+
+
 @pytest.mark.slow
 @on_cpu
 @pytest.mark.parametrize("grid", [(25, 40), (1_000,)])

@@ -233,8 +233,8 @@ def test_one_fit_to_tall_data_is_optimal_however_many_columns_it_needs(fraction,
 
 def test_one_fit_to_collinear_tall_data_turns_to_pivots():
     rng = np.random.default_rng(0)
-    X = np.cumsum(rng.standard_normal((700, 300)), axis=1)
-    y = X[:, ::30].sum(axis=1) + 30 * rng.standard_normal(700)
+    X = np.cumsum(rng.standard_normal((1600, 300)), axis=1)
+    y = X[:, ::30].sum(axis=1) + 30 * rng.standard_normal(1600)
     for l2 in (0.0, 5.0):
         l1 = 1e-4 * grid(X, y)[0]
         prior = jaxreg.priors.ElasticNet(l1=np.full(300, l1), l2=l2)

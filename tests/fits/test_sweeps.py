@@ -1,12 +1,12 @@
 """A `vmap` over a fit equals a loop of fits, but shares their work."""
 
+import math
 import re
 from contextlib import contextmanager
 
 import jax
 import numpy as np
 import pytest
-from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose, assert_array_equal
 from support import SOLVERS, exact_fit, flat, plain, slow, some_slow, sparse_signal
 
@@ -119,12 +119,9 @@ def test_a_ridge_sweep_of_wide_data_runs_down_to_the_interpolant_of_least_norm()
     assert_array_equal(fits.status, np.where(GRID == 0, Status.RANK_DEFICIENT, Status.OK))
 
 
-def largest_array(jaxpr):
-    sizes = [0]
-    for equation in jaxpr.eqns:
-        sizes += [getattr(variable.aval, "size", 0) for variable in equation.outvars]
-        sizes += map(largest_array, jaxprs_in_params(equation.params))
-    return max(sizes)
+def largest_array(program):
+    shapes = re.findall(r"tensor<([\dx]+)x[a-z]", program.as_text())
+    return max(math.prod(map(int, shape.split("x"))) for shape in set(shapes))
 
 
 @pytest.mark.parametrize("shape", [(300, 100), (100, 600)], ids=["tall", "wide"])
@@ -140,9 +137,9 @@ def largest_array(jaxpr):
 )
 def test_a_sweep_holds_one_matrix_and_not_one_for_each_penalty(fit, shape):
     lanes = 1000
-    sweep = jax.make_jaxpr(jax.vmap(fit, (None, None, 0)))
-    traced = sweep(np.ones(shape), np.ones(shape[0]), np.ones(lanes))
-    assert lanes * shape[1] <= largest_array(traced.jaxpr) < lanes * min(shape) ** 2 / 4
+    sweep = jax.jit(jax.vmap(fit, (None, None, 0)))
+    program = sweep.lower(np.ones(shape), np.ones(shape[0]), np.ones(lanes))
+    assert lanes * shape[1] <= largest_array(program) < lanes * min(shape) ** 2 / 4
 
 
 @contextmanager

@@ -15,18 +15,22 @@ from jax.custom_batching import custom_vmap
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.precision import highest_precision
+from jaxreg._src.solvers.deferred import deferred
 
 T = TypeVar("T")
 Solver = Callable[[Any, Any], T]
 
 
-def sweepable(solve: Solver[T], solve_among_many: Solver[T] | None = None) -> Solver[T]:
+def sweepable(
+    solve: Solver[T], solve_among_many: Solver[T] | None = None, *, like: Solver[T] | None = None
+) -> Solver[T]:
     """Make a `vmap` that leaves the data alone add lanes to one call of `solve`.
 
     A `vmap` over the data maps `solve_among_many` (by default `solve`), and the result is
-    sweepable again, so the nesting of the two does not matter.
+    sweepable again, so the nesting of the two does not matter. `like` gives results of the same
+    types as `solve`, which then need not be traced for lanes that a `vmap` will replace.
     """
-    swept = custom_vmap(solve)
+    swept = custom_vmap(solve if like is None else deferred(solve, like))
 
     # The rule traces the solver again, after the verb has left its choice of precision.
     @swept.def_vmap

@@ -30,7 +30,7 @@ from jaxreg._src.linalg.refine import refine
 from jaxreg._src.solvers import dual
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
-from jaxreg._src.solvers.solution import Solution
+from jaxreg._src.solvers.solution import Solution, blank_solution
 from jaxreg._src.status import Status
 
 # Least squares is refined as soon as two digits are at risk.
@@ -184,7 +184,7 @@ def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) ->
     return by_shape(solve, l2, design.shape[1]) * size / unit
 
 
-_sweep = sweepable(_solve)
+_sweep = sweepable(_solve, like=lambda data, l2: blank_solution(data[0], len(l2)))
 
 inverse = sweepable(_inverse)
 """`inverse((design, moments), (l2, vectors))`: `(XᵀX + l2)⁺ vector`, in the user's units."""

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg.design import Design
 
 
 class Penalty(NamedTuple):
@@ -45,3 +46,10 @@ class Solution(NamedTuple):
     steps: Array
     optimality: Array
     status: Array
+
+
+def blank_solution(design: Design, lanes: int) -> Solution:
+    """Arrays of the types that a solver gives for this many lanes."""
+    coef = jnp.broadcast_to(design.x_units.low, (lanes, design.shape[1]))
+    real, whole = coef[:, 0], coef[:, 0].astype(jnp.int32)
+    return Solution(coef, real, real, whole, real, whole)

@@ -71,10 +71,15 @@ def approach(objective: Objective, start: Array, limits: Limits, valid: Array) -
     return one_lane(_sweep, shared, (jnp.where(valid, objective.l1, 0), objective.l2))
 
 
+def _unstarted(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
+    (_, start, tol), zero = shared, jnp.int32(0)
+    outcome = Outcome(start, zero, tol + jnp.inf, zero + Status.MAX_STEPS)
+    return Outcome(*(lax.broadcast(leaf, (len(lanes[0]),)) for leaf in outcome))
+
+
 def _solve(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
     (objective, start, tol), (l1, l2), zero = shared, lanes, jnp.int32(0)
-    unstarted = Outcome(start, zero, tol + jnp.inf, zero + Status.MAX_STEPS)
-    outcomes = Outcome(*(lax.broadcast(leaf, (len(l1),)) for leaf in unstarted))
+    outcomes = _unstarted(shared, lanes)
     if len(l1) * objective.X.size <= _SMALL_JOB:
         return outcomes
 
@@ -98,7 +103,7 @@ def _solve(shared: tuple[Objective, Array, Array], lanes: _Lanes) -> Outcome:
     return lax.while_loop(lambda walk: walk.going & ~walk.crowded, on_shortlist, walk).outcomes
 
 
-_sweep = sweepable(_solve, in_turn(_solve))
+_sweep = sweepable(_solve, in_turn(_solve), like=_unstarted)
 
 
 def _urgent(task: _Task, walk: _Walk) -> tuple[Array, Array]:

@@ -44,7 +44,12 @@ def _solve(design: Design, l2: Array, *, many: bool) -> Residuals:
     return by_shape(solve, l2, design.shape[1])
 
 
-_sweep = sweepable(partial(_solve, many=False), partial(_solve, many=True))
+def _blank(design: Design, l2: Array) -> Residuals:
+    values = jnp.broadcast_to(design.rows.y, (len(l2), design.shape[0]))
+    return Residuals(values, values[:, 0] > 0)
+
+
+_sweep = sweepable(partial(_solve, many=False), partial(_solve, many=True), like=_blank)
 
 
 def _formula(intercept: bool, inputs: tuple[Rows, Penalty], _: None) -> Array:

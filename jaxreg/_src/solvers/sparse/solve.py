@@ -26,7 +26,7 @@ from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import redo, select, when
 from jaxreg._src.solvers.batching import by_shape, sweepable
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
-from jaxreg._src.solvers.solution import Limits, Solution
+from jaxreg._src.solvers.solution import Limits, Solution, blank_solution
 from jaxreg._src.solvers.sparse import (
     active_set,
     homotopy,
@@ -244,7 +244,11 @@ def _inverse(
     return solve_all(design, moments, supports, l2, vectors / unit) / unit
 
 
-solve = sweepable(partial(_solve, many=False), partial(_solve, many=True))
+solve = sweepable(
+    partial(_solve, many=False),
+    partial(_solve, many=True),
+    like=lambda data, lanes: blank_solution(data[0], len(lanes.l1)),
+)
 """`solve((design, moments, limits), lanes)`: the fit for each lane. The moments may be None."""
 
 inverse = sweepable(partial(_inverse, many=False), partial(_inverse, many=True))
