@@ -69,10 +69,8 @@ def unite(stack: Stack, chosen: Array) -> Part:
     zero = jax.tree.map(lambda tile: jnp.zeros_like(tile[0]), stack.grams)
     gram = mirror(lax.scan(add, zero, (stack.grams, x_factors), unroll=5)[0])
     gram += x_spread.T @ x_spread
-    cross, target = (
-        own.cross.sum(axis=0) + y_spread @ x_spread,
-        own.target.sum() + y_spread @ y_spread,
-    )
+    cross = own.cross.sum(axis=0) + y_spread @ x_spread
+    target = own.target.sum() + y_spread @ y_spread
     return Part(totals.sum(), x_units, y_units, Moments(gram, jnp.diagonal(gram), cross, target))
 
 

@@ -116,6 +116,7 @@ class Problem(NamedTuple):
         slope = point.correlation - l2 * coef
         rounding = self.rounding(coef)
         violation = jnp.where(coef == 0, jnp.abs(slope) - l1, jnp.abs(slope - l1 * jnp.sign(coef)))
+
         # The dual point is the residual, shrunk until feasible. No shrinking would bring a free
         # column's correlation to exactly zero, so its rounding is always forgiven.
         forgiven = jnp.where(final | (l1 == 0), rounding, 0)

@@ -50,7 +50,6 @@ def descend(
     `is_dense` says that more columns than rows will be in use, so no stage is compiled for few.
     """
     n, p = problem.design.shape
-
     may_spare = len(l1) == 1 and p <= n and _gram_cost(p, p) > _USUAL_STEPS
 
     def has_work(room: int, state: _State) -> Array:
