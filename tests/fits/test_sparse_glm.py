@@ -58,8 +58,8 @@ def test_small_tall_data_takes_few_steps_however_collinear(kind):
 def test_collinear_tall_data_is_finished_by_newton_steps():
     X, y = draw("logistic", 7000, 40, correlation=0.9999)
     model = laplace("logistic", 1e-3 * largest_l1(X, y))
-    fit = fit_of(model, X, y, max_steps=300)
-    assert_optimal(model, X, y, fit)
+    fit = jaxreg.fit(model, X, y, max_steps=300)
+    assert_optimal(model, X, y, fit, np.ones(len(y)))
     assert fit.steps > 100
 
 
