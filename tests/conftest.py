@@ -43,6 +43,13 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if "slow" not in item.keywords]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def release_programs():
+    """Each compiled program maps memory, and Linux allows a process only 65,530 such maps."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])
 def dtype(request):
     """Run a test in each of JAX's two modes, and give it that mode's float dtype."""
