@@ -75,6 +75,15 @@ def test_ten_folds_of_a_path_hold_less_than_one_more_x():
 
 @pytest.mark.slow
 @on_cpu
+def test_the_gradient_of_ten_folds_does_not_keep_their_rows():
+    def validate(X, y, scale):
+        return jaxreg.cross_validate(gaussian(1.0, scale), X, y, folds=10).mean
+
+    assert copies_of_x(jax.grad(validate, 2), ()) < 1.5
+
+
+@pytest.mark.slow
+@on_cpu
 @pytest.mark.parametrize("grid", [(25, 40), (1_000,)])
 @pytest.mark.parametrize("prior", [priors.Normal, priors.Laplace])
 def test_a_long_optax_sweep_holds_one_more_x_and_a_few_copies_of_its_results(prior, grid):

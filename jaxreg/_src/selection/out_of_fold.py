@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -63,6 +64,7 @@ def _predict_after(fits: Solution, data: Data, folds: Partition) -> Array:
     They start from the intercepts, so XLA gives them no memory until the Gram matrices are gone.
     """
 
+    @partial(jax.checkpoint, prevent_cse=False)  # Or a gradient would keep every fold's rows.
     def add_fold(fold: Array, eta: Array) -> Array:
         own = eta[fold] + _held_features(data, folds, fold) @ fits.coef[fold]
         return lax.dynamic_update_index_in_dim(eta, own, fold, 0)
