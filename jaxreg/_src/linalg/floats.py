@@ -24,15 +24,17 @@ def ranks(values: Array) -> Array:
 
     On the CPU, `argmax` and `argmin` take a fifth of the time for these that they take for floats.
     """
-    kind = jnp.dtype(f"int{jnp.finfo(values.dtype).bits}")
-    bits = lax.bitcast_convert_type(jnp.where(values < 0, 0, values), kind)
-    return bits & jnp.iinfo(kind).max
+    bits = _bits(jnp.where(values < 0, 0, values))
+    return bits & jnp.iinfo(bits.dtype).max
+
+
+def _bits(values: Array) -> Array:
+    return lax.bitcast_convert_type(values, jnp.dtype(f"int{jnp.finfo(values.dtype).bits}"))
 
 
 def power_of_two(size: Array) -> Array:
     """The power of two in `(size/2, size]`, or one for zero. Dividing by it is exact."""
-    info = jnp.finfo(size.dtype)
-    bits = lax.bitcast_convert_type(size, jnp.dtype(f"int{info.bits}"))
+    info, bits = jnp.finfo(size.dtype), _bits(size)
     power = lax.bitcast_convert_type((bits >> info.nmant) << info.nmant, size.dtype)
     # Capped so that the reciprocal is a normal number too.
     return jnp.where(power > 0, jnp.minimum(power, 1 / info.tiny), 1)
