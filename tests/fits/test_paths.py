@@ -221,8 +221,9 @@ def test_a_long_shuffled_elastic_net_path_gives_each_lane_its_own_fit(shape):
 
 
 @pytest.mark.parametrize(("fraction", "free"), [(0.3, 0), (0.015, 0), (0.001, 0), (0.3, 100)])
-def test_one_fit_to_tall_data_is_optimal_however_many_columns_it_needs(fraction, free):
-    X, y = sparse_signal(700, 300, noise=2.0)
+@pytest.mark.parametrize("n", [700, 1600], ids=["whole Gram matrix", "screened"])
+def test_one_fit_to_tall_data_is_optimal_however_many_columns_it_needs(n, fraction, free):
+    X, y = sparse_signal(n, 300, noise=2.0)
     l1 = np.where(np.arange(300) < free, 0, fraction * grid(X, y)[0])
     prior = jaxreg.priors.ElasticNet(l1=l1, l2=0.0)
     fit = jaxreg.fit(jaxreg.Model(jaxreg.likelihoods.Normal(scale=1.0), prior), X, y)
