@@ -179,12 +179,13 @@ def tiled_moments(design: Design) -> tuple[Tiles, Moments]:
     return tiles, Moments(None, norms, jnp.concatenate(cross), target)
 
 
-def gram_of_columns(design: Design, ids: Array) -> Array:
-    """The Gram matrix of the chosen columns."""
+def gram_of_columns(design: Design, ids: Array, *, tiled: bool = True) -> Array:
+    """The Gram matrix of the chosen columns. Tiles are quicker to run, and slower to compile."""
 
     def tiles(rows: Rows) -> Tiles:
         chosen = dataclasses.replace(design, rows=rows).columns(ids)
-        return lower_tiles(strips_of(chosen.block(chosen.rows)[0].T))
+        columns = chosen.block(chosen.rows)[0].T
+        return lower_tiles(strips_of(columns) if tiled else [lax.optimization_barrier(columns)])
 
     return mirror(sum_blocks(tiles, design.rows, block_rows=rows_per_block(len(ids), len(ids))))
 

@@ -8,13 +8,14 @@ import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.columns import column_sums
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
 from jaxreg._src.linalg.kernel import row_products
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.gradient.objective import Objective
 
 
@@ -92,6 +93,6 @@ def _prior_scales(objective: Objective, design: Design) -> Array:
     (squares,) = column_sums(lambda rows: [jnp.square(rows.X / unit)], design.rows)
     squares *= design.total / n
     parts = jnp.where(precision > 0, squares / precision, 0)  # Each column's, in the system.
-    # The n largest parts fill the system. XLA's `top_k` is much faster in float32.
-    usual = parts[lax.top_k(jnp.log(parts).astype(jnp.float32), n)[1][-1]]
+    # The n largest parts fill the system.
+    usual = parts[largest(jnp.log(parts), n)[-1]]
     return inverse_root(jnp.maximum(precision, squares * epsilon(parts) ** 0.4 / (1 + n * usual)))

@@ -10,6 +10,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.solve import minimise
 from jaxreg._src.solvers.solution import Limits
@@ -33,7 +34,7 @@ def _diverges(objective: Objective, free: Array) -> Array:
 
     def fit_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, _ = state
-        ids = lax.top_k(waiting.astype(jnp.float32), size)[1]
+        ids = largest(waiting, size)
         X = objective.X.at[:, ids].get(mode="promise_in_bounds") - objective.units.shift[ids]
         X = jnp.where((objective.weights[:, None] > 0) & waiting[ids], X, 0)
         group = dataclasses.replace(

@@ -11,6 +11,7 @@ from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Units, gram_of_columns
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.gradient.objective import Objective
 
 MOST_COLUMNS = 1024
@@ -30,7 +31,7 @@ def most_urgent(coef: Array, pull: Array, l1: Array, most: int) -> tuple[Array, 
     urgency, used = jnp.where(coef != 0, jnp.inf, pressure), jnp.count_nonzero(coef)
     # Far from the optimum, many more columns want to enter than ever will.
     count = jnp.minimum(jnp.sum(urgency > 0.9), used + used // 2 + 24)
-    return lax.top_k(urgency.astype(jnp.float32), most)[1], count
+    return largest(urgency, most), count
 
 
 class Shortlist(NamedTuple):

@@ -14,15 +14,19 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.solvers.sparse.problem import Point, Problem
-from jaxreg._src.solvers.sparse.support import solve_on
 
 _STEP_LENGTHS = (1, 0.5, 0.2, 0.05, 0)
 # Full steps that gain nothing but rounding, before the solver gives up.
 _PATIENCE = 8
 
+Solve = Callable[[Array, Array, Array], Array]
+"""`solve(support, l2, vector)`: the inverse of the Hessian on the support, times the vector."""
+
 
 class _State(NamedTuple):
     point: Point
+    gap: Array
+    solved: Array
     coef: Array  # the next to evaluate
     signs: Array
     stationary: Array  # whether the last step was a full one
@@ -32,24 +36,26 @@ class _State(NamedTuple):
 
 
 def finish(
-    problem: Problem, l1: Array, l2: Array, start: Array, steps: Array, *, is_sparse: bool
-) -> Point:
-    """Solve for one penalty, with `l1`, `l2` and `start` all `(p,)`; `solve_on` takes the flag."""
+    problem: Problem, l1: Array, l2: Array, start: Array, steps: Array, solve: Solve
+) -> tuple[Point, Array, Array]:
+    """The point and its certificate for one penalty, with `l1`, `l2` and `start` all `(p,)`."""
 
     def iterate(state: _State) -> _State:
         point = problem.evaluate(state.coef, state.point.steps + 1)
-        going = ~problem.certify(point, l1, l2)[1] & jnp.isfinite(point.rss)
-        going &= (point.steps < problem.max_steps) & (state.idle < _PATIENCE)
-        state = state._replace(point=point, going=going)
-        return lax.cond(going, lambda: _step(problem, l1, l2, is_sparse, state), lambda: state)  # type: ignore[no-any-return]
+        in_budget, stalled = point.steps < problem.max_steps, state.idle >= _PATIENCE
+        gap, solved = problem.certify(point, l1, l2, final=in_budget & stalled)
+        going = in_budget & ~stalled & ~solved & jnp.isfinite(point.rss)
+        state = state._replace(point=point, gap=gap, solved=solved, going=going)
+        return lax.cond(going, lambda: _step(problem, l1, l2, solve, state), lambda: state)  # type: ignore[no-any-return]
 
     zero, true = jnp.zeros((), start.dtype), jnp.array(True)
     point = Point(start, start, zero, steps - 1)
-    state = _State(point, start, jnp.sign(start), true, zero, jnp.int32(0), true)
-    return lax.while_loop(lambda state: state.going, iterate, state).point
+    state = _State(point, zero, true, start, jnp.sign(start), true, zero, jnp.int32(0), true)
+    end = lax.while_loop(lambda state: state.going, iterate, state)
+    return end.point, end.gap, end.solved
 
 
-def _step(problem: Problem, l1: Array, l2: Array, is_sparse: bool, state: _State) -> _State:
+def _step(problem: Problem, l1: Array, l2: Array, solve: Solve, state: _State) -> _State:
     coef, signs = state.coef, state.signs
     slope = state.point.correlation - l2 * coef
     excess = jnp.abs(slope) - l1 - problem.rounding(coef) / 2
@@ -60,9 +66,7 @@ def _step(problem: Problem, l1: Array, l2: Array, is_sparse: bool, state: _State
     signs = admit(signs, slope, excess, room, state.stationary)
 
     force = jnp.where(signs != 0, slope - l1 * signs, 0)
-    direction = solve_on(
-        problem.design, problem.moments, signs != 0, l2, force, is_sparse=is_sparse
-    )
+    direction = solve(signs != 0, l2, force)
 
     def curvature(moves: Array) -> Array:
         return problem.curvature(moves) + jnp.square(moves) @ l2

@@ -16,6 +16,7 @@ from jaxreg._src.linalg.design import Design, Moments, gram_of_first
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.padding import first_to_hold
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse import greedy, moves, proximal, residual
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 
@@ -120,8 +121,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     pressure = ratio(jnp.abs(point.correlation), l1) * state.pending[:, None]
     pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
     urgency = column_maxima(jnp.where(point.coef != 0, jnp.inf, pressure))
-    # Only the order matters, and XLA's `top_k` is much faster in float32.
-    ids = lax.top_k(urgency.astype(jnp.float32), sizes[-1])[1]
+    ids = largest(urgency, sizes[-1])
 
     # Before a fit has explained what they share, far more columns want to enter than ever will.
     used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)

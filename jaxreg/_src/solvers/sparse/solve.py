@@ -23,16 +23,16 @@ from jaxreg._src.linalg.design import (
     residual_squares,
 )
 from jaxreg._src.linalg.floats import epsilon
-from jaxreg._src.linalg.lanes import redo, select, when
+from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.solvers.batching import by_shape, sweepable
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits, Solution, blank_solution
 from jaxreg._src.solvers.sparse import (
-    active_set,
     homotopy,
     moves,
     net_path,
     proximal,
+    repair,
     screening,
     stretches,
     wide_fit,
@@ -112,13 +112,10 @@ def _solve_lanes(problem: Problem, lanes: Lanes) -> Solution:
     l1 = jnp.minimum(l1, homotopy.unbounded(l1))
 
     points = _fast_pass(problem, lanes, l1, l2, live)
-    gap, solved = problem.certify(points, l1, l2)
-    points, gap, solved = when(
-        jnp.any(live & ~solved),
-        lambda: _repair(problem, points, l1, l2, live & ~solved, lanes.from_zero),
-        (points, gap, solved),
-    )
-    coef, rss = points.coef, points.rss
+    # Pivots seldom fail, and they back up the steps of any one fit that has no Gram matrix.
+    is_rare = lanes.from_zero or (moments.gram is None and len(l1) == 1)
+    newton = partial(solve_on, design, moments, is_sparse=lanes.from_zero, is_rare=is_rare)
+    coef, rss, steps, gap, solved = repair.certified(problem, points, l1, l2, live, newton)
     if moments.gram is not None:
         cancels = rss < epsilon(rss) ** 0.25 * (moments.target + jnp.square(coef) @ moments.norms)
         rss = when(live & cancels, lambda: residual_squares(design, coef), rss)
@@ -127,7 +124,7 @@ def _solve_lanes(problem: Problem, lanes: Lanes) -> Solution:
         design.to_user(coef),
         design.intercept_of(coef),
         jnp.sqrt(rss / design.total) * design.y_units.unit,
-        points.steps,
+        steps,
         gap,
         jnp.where(solved, jnp.int32(Status.OK), jnp.int32(Status.MAX_STEPS)),
     )
@@ -202,29 +199,6 @@ def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:
     budget = problem.max_steps - problem.max_steps // 4
     path = homotopy.follow(start, weight, grid, problem.resolution, budget)
     return problem.from_gram(path.coef * scale, path.steps)
-
-
-def _repair(
-    problem: Problem, points: Point, l1: Array, l2: Array, pending: Array, is_sparse: bool
-) -> tuple[Point, Array, Array]:
-    """Finish the pending lanes from the largest penalty down, each helped by those before."""
-    order = jnp.argsort(-l1.sum(axis=1))
-
-    def finish(rank: Array, points: Point) -> Point:
-        lane = order[rank]
-        own, last, before = points.coef[jnp.maximum(rank - jnp.arange(3), 0)]
-        # The path is nearly straight, and going on along it saves a third of the steps.
-        onward = jnp.where((2 * last - before) * last > 0, 2 * last - before, 0)
-        starts = jnp.stack([own, last, onward, jnp.zeros_like(own)])
-        values = problem.objective(starts, l1[lane], l2[lane])
-        start = starts[jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))]
-        steps = points.steps[rank]
-        return active_set.finish(problem, l1[lane], l2[lane], start, steps, is_sparse=is_sparse)
-
-    points = redo(pending[order], finish, jax.tree.map(lambda leaf: leaf[order], points))
-    points = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], points)
-    final = (points.steps < problem.max_steps)[:, None]
-    return points, *problem.certify(points, l1, l2, final=final)
 
 
 def _inverse(

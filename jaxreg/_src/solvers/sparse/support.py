@@ -11,6 +11,7 @@ from jaxreg._src.linalg.design import Design, Moments, gram_of_columns
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse.problem import most_gathered
 
 _SPARE_COLUMNS = 32
@@ -24,6 +25,7 @@ def solve_on(
     vector: Array,
     *,
     is_sparse: bool = False,
+    is_rare: bool = False,
 ) -> Array:
     """Solve on the support, at a cost that follows its size. The result is zero elsewhere.
 
@@ -31,21 +33,22 @@ def solve_on(
     is thus modest if the system is consistent and very long if not.
 
     `is_sparse` promises a support of about the number of rows at most, which takes less memory.
+    `is_rare` gives up some speed for a third of the time to compile.
     """
     n, p = design.shape
-    largest = min(p, n + _SPARE_COLUMNS) if is_sparse else most_gathered(design)
-    largest = largest if moments.gram is None else p
-    sizes = sizes_up_to(largest, 1 / 8, 1 / 2)
+    most = min(p, n + _SPARE_COLUMNS) if is_sparse else most_gathered(design)
+    most = most if moments.gram is None else p
+    sizes = sizes_up_to(most, 1 / 3) if is_rare else sizes_up_to(most, 1 / 8, 1 / 2)
     scale = support * inverse_root(moments.norms + l2)
-    ids = chosen_first(support)[:largest]
-    gathered = [partial(_gathered, design, moments, size) for size in sizes]
+    ids = largest(support, most)
+    gathered = [partial(_gathered, design, moments, size, not is_rare) for size in sizes]
     choice = first_to_hold(sizes, support.sum())
     solved = lax.switch(choice, gathered, ids, scale[ids], (scale * vector)[ids])
     result = scale * jnp.zeros_like(vector).at[ids].set(solved)
-    if largest == p or is_sparse:
+    if most == p or is_sparse:
         return result
     overflow = partial(_woodbury, design, moments, support, l2, jnp.where(support, vector, 0))
-    return when(lane_max(support.sum() > largest), overflow, result)
+    return when(lane_max(support.sum() > most), overflow, result)
 
 
 def chosen_first(chosen: Array) -> Array:
@@ -55,12 +58,12 @@ def chosen_first(chosen: Array) -> Array:
 
 
 def _gathered(
-    design: Design, moments: Moments, size: int, ids: Array, scale: Array, rhs: Array
+    design: Design, moments: Moments, size: int, tiled: bool, ids: Array, scale: Array, rhs: Array
 ) -> Array:
     """Solve on the first `size` of the columns `ids`, with the matrix scaled to a unit diagonal."""
     chosen = ids[:size]
     if moments.gram is None:
-        block = gram_of_columns(design, chosen)
+        block = gram_of_columns(design, chosen, tiled=tiled)
     else:
         block = moments.gram[chosen][:, chosen]
     block = jnp.where(jnp.eye(size, dtype=bool), 1, symmetric.rescale(block, scale[:size]))

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse.tableau import is_active
 
 _LEAST_CAPACITY, _LEAST_INTAKE = 192, 96
@@ -69,12 +70,12 @@ def swap(
     `(intake, m)`.
     """
     matrix, active, p = working.matrix, working.active, len(urgency)
-    # Only the order matters, and XLA's `top_k` is much faster in float32.
-    urgency = jnp.clip(urgency, -1e30, 1e30).astype(jnp.float32)
-    slots = lax.top_k(jnp.where(active, -jnp.inf, -working.taken(urgency, -jnp.inf)), intake)[1]
+    urgency = jnp.clip(urgency, -1e30, 1e30)
+    slots = largest(jnp.where(active, -jnp.inf, -working.taken(urgency, -jnp.inf)), intake)
     staying = working.ids.at[slots].set(p)
-    rank, ids = lax.top_k(urgency.at[staying].set(-jnp.inf, mode="drop"), intake)
-    ids = jnp.where(rank > -jnp.inf, ids, p)
+    urgency = urgency.at[staying].set(-jnp.inf, mode="drop")
+    ids = largest(urgency, intake)
+    ids = jnp.where(urgency[ids] > -jnp.inf, ids, p)
     incoming = fetch(ids)
 
     def placed(old: Array, new: Array) -> Array:
