@@ -18,12 +18,15 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import rough, symmetric
 from jaxreg._src.linalg.eigenvalue import leading_factor
+from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.solvers.sparse.moves import Advance, Model, Round
 from jaxreg._src.solvers.sparse.problem import Problem
 
 # A certificate costs three steps, so it waits until the steps have all but stopped.
 # After the most, float32 has run out of digits.
 _LEAST_PER_CHECK, _MOST_PER_CHECK = 4, 24
+# On up to this many columns, the product is the lesser part of a step.
+_CHEAP_PRODUCT = 256
 
 
 class _Iterate(NamedTuple):
@@ -34,9 +37,11 @@ class _Iterate(NamedTuple):
     steps: Array
 
 
-def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Array]:
-    """Its memory is the length of each lane's next step."""
-    times_gram = _gram_product(problem)
+def method(
+    problem: Problem, ridge: Array, enough: Array, *, size: Array | None = None
+) -> tuple[Advance, Array]:
+    """Its memory is the length of each lane's next step. Any columns past `size` are padding."""
+    times_gram = _gram_product(problem, size)
     factor = leading_factor(lambda vector: times_gram(vector[None])[0], ridge[0])
     metric = 1 / (jnp.maximum(1 - factor * factor, 1e-3) + ridge)
 
@@ -46,8 +51,8 @@ def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Arra
         last = move - old.move
         change = times_gram(last) + ridge * last
         bend = jnp.where(last == 0, 0, change - jnp.outer(last @ factor, factor))
-        size = _row_sums(bend * bend * metric)
-        length = _row_sums(last * bend) / size
+        size, length = _row_sums(bend * bend * metric, last * bend)
+        length /= size
         steps = old.steps + old.moving
         return _Iterate(
             move,
@@ -70,18 +75,32 @@ def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Arra
     return advance, jnp.full_like(enough, 0.5)
 
 
-def _gram_product(problem: Problem) -> Callable[[Array], Array]:
+def _gram_product(problem: Problem, size: Array | None) -> Callable[[Array], Array]:
     """With moves `(k, p)`, in float32 and for columns of unit norm."""
     if problem.moments.gram is None:
         X = rough.blocks_of(problem.rough_rows())
         return lambda moves: rough.correlate(X, rough.times(X, moves))
     gram = symmetric.equilibrate(problem.moments.gram)[0].astype(jnp.float32)
-    return lambda moves: symmetric.product(moves, gram)
+    whole, half = partial(symmetric.product, matrix=gram), len(gram) // 2
+    if size is None or len(gram) <= _CHEAP_PRODUCT:
+        return whole
+    corner, is_whole = gram[:half, :half], lane_max(size > half)
+
+    def without_padding(moves: Array) -> Array:
+        return jnp.pad(symmetric.product(moves[:, :half], corner), [(0, 0), (0, len(gram) - half)])
+
+    return partial(lax.cond, is_whole, whole, without_padding)
 
 
-def _row_sums(values: Array) -> Array:
-    """XLA's `sum` and `vecdot` wake other threads, which takes longer than the sum."""
-    return values @ jnp.ones_like(values[0])
+def _row_sums(*terms: Array) -> list[Array]:
+    """XLA's `sum` and `vecdot` wake other threads, which takes longer than the sum.
+
+    It would make a lone row's product a `sum`, so such rows are stacked.
+    """
+    ones = jnp.ones_like(terms[0][0])
+    if len(terms[0]) > 1:
+        return [term @ ones for term in terms]
+    return list((jnp.concatenate(terms) @ ones)[:, None])
 
 
 def _proximal_step(model: Model, old: _Iterate, rate: Array, factor: Array) -> Array:
@@ -98,7 +117,9 @@ def _proximal_step(model: Model, old: _Iterate, rate: Array, factor: Array) -> A
 
     kept = jnp.where(old.move != model.back, lever, 0)
     pull = kept * jnp.where(old.move > model.back, up, down)
-    along = _row_sums(pull) / (1 + kept @ factor)
+    force, stiffness = _row_sums(pull, kept * factor)
+    along = force / (1 + stiffness)
     trial = threshold(along)
     kept = jnp.where(trial != model.back, lever, 0)
-    return threshold(along + ((trial - old.move) @ factor - along) / (1 + kept @ factor))
+    found, stiffness = _row_sums((trial - old.move) * factor, kept * factor)
+    return threshold(along + (found - along) / (1 + stiffness))

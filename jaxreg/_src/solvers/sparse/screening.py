@@ -155,7 +155,7 @@ def _solve_part(
     part: Problem, size: Array, l1: Array, l2: Array, live: Array, start: Point
 ) -> Point:
     """Solve on the chosen columns, of which the first `size` are real."""
-    method = residual.method if part.moments.gram is None else proximal.method
+    method = residual.method if part.moments.gram is None else partial(proximal.method, size=size)
     if part.moments.gram is None or len(l1) > 1:
         newton = moves.newton_cost(_NEWTON_OVERHEAD, *l1.shape)
         return moves.descend(method, newton, part, l1, l2, live, start)
