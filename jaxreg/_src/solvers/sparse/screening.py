@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import Design, Moments, gram_of_first
 from jaxreg._src.linalg.floats import ratio
-from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.linalg.padding import first_to_hold
 from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse import greedy, moves, proximal, residual
@@ -69,7 +69,10 @@ def descend(
         if may_spare and capacity == p:
             state = _spare_gram(problem, l1, l2, [*sizes, capacity], state)
         run_round = partial(_round, problem, l1, l2, [*sizes, capacity])
-        state, outgrown = lax.while_loop(partial(has_work, room), run_round, state), room
+        rounds = partial(lax.while_loop, partial(has_work, room), run_round)
+        # A later stage is often idle, and XLA would hoist its set-up out of the bare loop.
+        is_idle = ~lane_max(has_work(room, state)) if outgrown or is_dense else False
+        state, outgrown = lax.cond(is_idle, lambda now: now, rounds, state), room
     return state.point
 
 
@@ -121,13 +124,16 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     pressure = ratio(jnp.abs(point.correlation), l1) * state.pending[:, None]
     pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
     urgency = column_maxima(jnp.where(point.coef != 0, jnp.inf, pressure))
-    ids = largest(urgency, sizes[-1])
+    in_rows = sizes[-1] > most_gathered(problem.design)  # Then the unknowns are fewer there.
+    takes_all = in_rows and sizes[-1] == len(norms)
+    ids = jnp.arange(len(norms)) if takes_all else largest(urgency, sizes[-1])
 
     # Before a fit has explained what they share, far more columns want to enter than ever will.
     used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)
     needed = jnp.minimum(wanting + used // 2, 8 * used)
-    if len(ids) > most_gathered(problem.design):  # Then the unknowns are fewer in the rows.
-        design, gram, size = problem.design.columns(ids), None, jnp.array(len(ids))
+    if in_rows:
+        design = problem.design if takes_all else problem.design.columns(ids)
+        gram, size = None, jnp.array(len(ids))
     else:
         choice = first_to_hold(sizes, needed)
         gram = gram_of_first(problem.design, ids, sizes, choice)

@@ -78,16 +78,16 @@ def _gathered(
 
 def _woodbury(design: Design, moments: Moments, support: Array, l2: Array, vector: Array) -> Array:
     """For an elastic net with many more non-zeros than rows, through an n × n system."""
-    X = design.block(design.rows)[0] * support
-    variance = jnp.where(support, 1 / jnp.maximum(l2, epsilon(l2) ** 0.75 * moments.norms), 0)
-    kernel, scale = symmetric.equilibrate((X * variance) @ X.T + jnp.eye(len(X), dtype=X.dtype))
+    ridge = jnp.where(support, jnp.maximum(l2, epsilon(l2) ** 0.75 * moments.norms), 0)
+    root = inverse_root(ridge)
+    Z = design.block(design.rows)[0] * root  # In these units the ridge is about one.
+    kernel, scale = symmetric.equilibrate(Z @ Z.T + jnp.eye(len(Z), dtype=Z.dtype))
     lower = _damped_cholesky(kernel)
 
     def solve(rhs: Array) -> Array:
-        weights = scale * symmetric.cholesky_solve(lower, (scale * (X @ (variance * rhs)))[None])[0]
-        return variance * (rhs - weights @ X)
+        return rhs - scale * symmetric.cholesky_solve(lower, (scale * (Z @ rhs))[None])[0] @ Z
 
-    return _refined(solve, lambda x: (X @ x) @ X + l2 * x, vector)
+    return root * _refined(solve, lambda x: (Z @ x) @ Z + l2 * root * root * x, root * vector)
 
 
 def _damped_cholesky(matrix: Array) -> Array:
