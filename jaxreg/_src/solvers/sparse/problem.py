@@ -8,6 +8,8 @@ from jax import Array, lax
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.design import Design, Moments
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
+from jaxreg._src.linalg.sparse_product import residual_of
+from jaxreg._src.solvers.pieces import may_loop
 
 # A penalty within this factor of the rounding leaves errors of several percent on wide data.
 _LEAST_MARGIN = 8
@@ -63,6 +65,12 @@ class Problem(NamedTuple):
         """Evaluate coefficients accurately: from the rows, unless a float64 Gram is at hand."""
         if self.moments.gram is not None and epsilon(coef) < 1e-10:
             return self.from_gram(coef, steps)
+        n, p = self.design.shape
+        if coef.shape == (1, p) and p <= n and may_loop(self.design.rows.X):
+            residual = residual_of(self.design, coef[0])
+            return Point(
+                coef, self.design.correlate(residual)[None], (residual @ residual)[None], steps
+            )
 
         def sums(X: Array, y: Array) -> tuple[Array, Array]:
             residual = y - (X @ coef.T).T  # For one lane, XLA is slower at `coef @ X.T`.
