@@ -52,3 +52,12 @@ def test_a_wide_elastic_net_with_only_a_faint_ridge_tends_to_the_least_norm(l2, 
     fit = jaxreg.elastic_net(X, y, 0.0, l2)
     assert fit.ok
     np.testing.assert_allclose(fit.coef, limit, atol=error)
+
+
+def test_a_wide_elastic_net_whose_ridge_is_lost_in_rounding_does_not_diverge():
+    X, y = map(np.float32, sparse_signal(20, 5000))
+    ridges = np.float32(np.geomspace(1e-4, 3e-3, 6))
+    fits = jax.jit(lambda: jax.lax.map(lambda l2: jaxreg.elastic_net(X, y, 0.0, l2), ridges))()
+    residuals = y - np.float64(fits.coef) @ X.T - fits.intercept[:, None]
+    assert not fits.ok.any()
+    assert np.all(np.square(residuals).mean(axis=1) < 1e-3 * y.var())

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from sklearn.linear_model import ElasticNet
-from support import duality_gap, sparse_signal
+from support import duality_gap, slow, sparse_signal
 
 import jaxreg
 from jaxreg._src.linalg.blocks import Rows
@@ -79,7 +79,7 @@ def test_a_ridge_for_each_column_enters_the_optimality_conditions(kind):
 @pytest.mark.parametrize(
     ("l2", "least", "most"),
     [(0.0, 1, 40), (0.05, 1, 40), (10.0, 60, 200), (1e4, 200, 300)],
-    ids=["no ridge", "pivots alone", "pivots overflow", "pivots skipped"],
+    ids=["no ridge", "pivots alone", "slight ridge", "strong ridge"],
 )
 def test_one_elastic_net_matches_scikit_learn_however_many_columns_it_keeps(l2, least, most):
     X, y = sparse_signal(40, 300, noise=1.0)
@@ -89,6 +89,25 @@ def test_one_elastic_net_matches_scikit_learn_however_many_columns_it_keeps(l2, 
     assert fit.ok
     assert least <= np.count_nonzero(fit.coef) <= most
     assert_allclose(fit.coef, peer.coef_, atol=1e-6 * np.abs(peer.coef_).max())
+
+
+@pytest.mark.parametrize("n", [40, 140, slow(270)])
+def test_steps_finish_an_elastic_net_that_overflows_the_pivots(n):
+    X, y = sparse_signal(n, 800, noise=3.0)
+    l1, l2 = 0.001 * np.abs((y - y.mean()) @ X).max(), 0.003 * n
+    fit = jaxreg.elastic_net(X, y, l1, l2)
+    assert fit.ok
+    assert np.count_nonzero(fit.coef) > n
+    assert duality_gap(X, y, fit, l1, l2) < 1e-8
+
+
+def test_pivots_serve_where_the_ridge_is_nothing_to_the_largest_columns():
+    X, y = sparse_signal(40, 300, noise=1.0)
+    X *= np.logspace(-2, 2, 300)
+    l1 = 0.002 * np.abs((y - y.mean()) @ X).max()
+    fit = jaxreg.elastic_net(X, y, l1, 300.0)
+    assert fit.steps < 200  # Steps on the residual take several times as many.
+    assert duality_gap(X, y, fit, l1, 300.0) < 1e-8
 
 
 def test_tied_columns_do_not_stop_the_pivots():

@@ -73,10 +73,15 @@ def _step(problem: Problem, l1: Array, l2: Array, solve: Solve, state: _State) -
 
     move, dropped, gain = projected_step(coef, direction, force, signs * (l1 > 0), curvature)
     stationary = ~dropped.any()
+    # Rounding can spoil the direction so that a full step goes uphill, and such steps diverge.
+    fall = move @ force
+    length = jnp.where(
+        stationary & (gain < 0), jnp.maximum(fall, 0) / (2 * (jnp.abs(fall) - gain)), 1
+    )
     gained = state.gained + gain
     wasted = stationary & ~(gained > epsilon(coef) ** 1.5 * problem.moments.target)
     return state._replace(
-        coef=coef + move,
+        coef=coef + length * move,
         signs=jnp.where(dropped, 0, signs),
         stationary=stationary,
         gained=jnp.where(stationary, 0, gained),

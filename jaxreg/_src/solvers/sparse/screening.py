@@ -27,6 +27,9 @@ _FIRST_CAPACITY = 256
 _NEWTON_OVERHEAD = 48
 # About as many proximal steps finish a fit on columns that are not collinear.
 _USUAL_STEPS = 90
+# On up to this many rows, a dense fit skips the Gram matrix. Steps on the residual need an
+# n × n inverse, but are several times fewer.
+_CHEAP_INVERSE = 256
 
 
 class _State(NamedTuple):
@@ -78,7 +81,7 @@ def descend(
 
 def _stages(design: Design, has_ridge: bool, is_dense: bool) -> list[tuple[int, int]]:
     """Growing pairs of a capacity and the most columns in use that it serves."""
-    p, usual = design.shape[1], most_gathered(design)
+    (n, p), usual = design.shape, most_gathered(design)
     starts_small = usual > 2 * _FIRST_CAPACITY and not is_dense
     # Steps are padded to the capacity, so the next stage's must not be far above what is in use.
     small = max(_FIRST_CAPACITY, usual // 4)
@@ -87,7 +90,8 @@ def _stages(design: Design, has_ridge: bool, is_dense: bool) -> list[tuple[int, 
         return [*first, (usual, usual)]
     # A strong ridge keeps many more columns than there are rows. Newton steps would find them one
     # lane at a time, and take up to forty times as long.
-    capacities = sorted({usual, min(p, 16 * usual), p})
+    least = min(p, usual + usual // 2) if is_dense and n <= _CHEAP_INVERSE else usual
+    capacities = sorted({least, min(p, 16 * usual), p})
     return [*first, *((size, p if size == p else size - size // 16) for size in capacities)]
 
 
@@ -152,9 +156,13 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
     found = _solve_part(part, size, l1[:, ids], l2[:, ids], state.pending, start)
 
+    rounds = state.rounds + 1
+    if in_rows and len(l1) == 1:  # Steps that gave up on these columns would do so on the next.
+        rounds = jnp.where(part.certify(found, l1[:, ids], l2[:, ids])[1][0], rounds, _MAX_ROUNDS)
+
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
-    return _State(point, pending, state.rounds + 1, _columns_in_use(point) >= size - size // 16)
+    return _State(point, pending, rounds, _columns_in_use(point) >= size - size // 16)
 
 
 def _solve_part(
@@ -163,7 +171,8 @@ def _solve_part(
     """Solve on the chosen columns, of which the first `size` are real."""
     method = residual.method if part.moments.gram is None else partial(proximal.method, size=size)
     if part.moments.gram is None or len(l1) > 1:
-        newton = moves.newton_cost(_NEWTON_OVERHEAD, *l1.shape)
+        unknowns = l1.shape[1] if len(l1) > 1 else part.design.shape[0]
+        newton = moves.newton_cost(_NEWTON_OVERHEAD, len(l1), unknowns)
         return moves.descend(method, newton, part, l1, l2, live, start)
     # Pivots do not slow down on collinear columns, but no two lanes could share them.
     pivots = 12 + size.astype(l1.dtype) / 6  # What they cost, in proximal steps.
