@@ -1,5 +1,6 @@
 """Column reductions, on both sides of the sizes at which their method changes."""
 
+import math
 from functools import partial
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 import jaxreg
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.columns import column_maxima, column_squares, column_sums
+from jaxreg._src.linalg.design import make_design
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,17 @@ def test_they_equal_numpys(n, p):
         found = jax.jit(jax.vmap(reductions))(X)
     expected = np.abs(X).sum(1), (X - 1).sum(1), y @ X, (X * X).sum(1), X.max(1)
     np.testing.assert_allclose(np.array(found), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("n", "p"), [(1, 3), (7, 3), (100, 10), (1030, 7), (2200, 15), (12_288, 5), (30_011, 10)]
+)
+def test_short_rows_side_by_side_give_each_column_its_own_mean(n, p):
+    X = np.random.default_rng(p).normal(size=(n, p)) + 10.0 ** np.arange(p)
+    X[:, 1] = 0.1
+    units = jax.jit(partial(make_design, intercept=True))(Rows(X, X[:, 0], None)).x_units
+    np.testing.assert_allclose(units.shift, [math.fsum(column) / n for column in X.T], rtol=1e-14)
+    assert not units.standardise(X)[:, 1].any()
 
 
 def test_long_float32_sums_keep_their_digits_and_store_no_term():

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
-from jaxreg._src.linalg.columns import column_sums
+from jaxreg._src.linalg.columns import column_sums, side_by_side
 from jaxreg._src.linalg.floats import power_of_two, two_sum
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
@@ -152,10 +152,10 @@ def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
 
 def _offset_and_size(anchor: Array, rows: Rows) -> list[Array]:
     """X less the anchor, and its magnitudes, both weighted."""
-    terms = [rows.X - anchor, jnp.abs(rows.X)]
     if rows.weights is None:
-        return terms
-    weights = rows.weights[:, None]
+        X = side_by_side(rows.X)
+        return [X - jnp.tile(anchor, X.shape[1] // max(anchor.size, 1)), jnp.abs(X)]
+    terms, weights = [rows.X - anchor, jnp.abs(rows.X)], rows.weights[:, None]
     return [jnp.where(weights > 0, weights * term, 0) for term in terms]
 
 
