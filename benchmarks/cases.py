@@ -113,6 +113,7 @@ CASES = {
     "many-evidence": _headline(*_MANY_EVIDENCE, _many, 80),
     "logistic": _headline(*_LOGISTIC, _labelled, 1),
     "lasso-thin": _on(_PATH, "seed 1", _made(50_000, 50, seed=1)),
+    "lasso-narrow": _other(*_PATH, _made(1_000_000, 10)),
     "lasso-collinear": _on(_PATH, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
     "one-lasso-large": _on(_ONE, "seed 5", _made(1_000, 5_000, seed=5)),

@@ -42,7 +42,9 @@ def method(
 ) -> tuple[Advance, Array]:
     """Its memory is the length of each lane's next step. Any columns past `size` are padding."""
     times_gram = _gram_product(problem, size)
-    factor = leading_factor(lambda vector: times_gram(vector[None])[0], ridge[0])
+    # Passes over X are dear, and an eigenvalue that stands far out shows in a few.
+    powers = 3 if problem.moments.gram is None else 6
+    factor = leading_factor(lambda vector: times_gram(vector[None])[0], ridge[0], powers)
     metric = 1 / (jnp.maximum(1 - factor * factor, 1e-3) + ridge)
 
     def step(model: Model, old: _Iterate) -> _Iterate:
