@@ -13,8 +13,8 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.padding import first_to_hold, sizes_up_to
+from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse.active_set import admit, projected_step
-from jaxreg._src.solvers.sparse.support import chosen_first
 
 # By then a fresh model is worth more than a better answer to this one.
 _MAX_STEPS = 20
@@ -75,7 +75,7 @@ def best_move(model: Quadratic) -> Array:
 
 def _solve_on_support(hessian: Array, root: Array, vector: Array) -> Array:
     """Solve where `root` is not zero: scaled by it to a unit diagonal, and damped by rounding."""
-    ids, sizes = chosen_first(root > 0), sizes_up_to(len(root), 1 / 4, 1 / 2, 2 / 3)
+    ids, sizes = largest(root > 0, len(root)), sizes_up_to(len(root), 1 / 4, 1 / 2, 2 / 3)
 
     def solve(size: int) -> Array:
         chosen, damped = ids[:size], 1 + 64 * epsilon(root)

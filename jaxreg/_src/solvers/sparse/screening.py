@@ -171,6 +171,7 @@ def _solve_part(
     """Solve on the chosen columns, of which the first `size` are real."""
     method = residual.method if part.moments.gram is None else partial(proximal.method, size=size)
     if part.moments.gram is None or len(l1) > 1:
+        # For one lane, a Newton system has about as many unknowns as there are rows.
         unknowns = l1.shape[1] if len(l1) > 1 else part.design.shape[0]
         newton = moves.newton_cost(_NEWTON_OVERHEAD, len(l1), unknowns)
         return moves.descend(method, newton, part, l1, l2, live, start)

@@ -112,7 +112,7 @@ def _solve_lanes(problem: Problem, lanes: Lanes) -> Solution:
     l1 = jnp.minimum(l1, homotopy.unbounded(l1))
 
     points = _fast_pass(problem, lanes, l1, l2, live)
-    # Pivots seldom fail, and they back up the steps of any one fit that has no Gram matrix.
+    # Pivots seldom fail, and nor does one screened fit, which can turn to them.
     is_rare = lanes.from_zero or (moments.gram is None and len(l1) == 1)
     newton = partial(solve_on, design, moments, is_sparse=lanes.from_zero, is_rare=is_rare)
     coef, rss, steps, gap, solved = repair.certified(problem, points, l1, l2, live, newton)

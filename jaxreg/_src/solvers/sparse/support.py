@@ -33,7 +33,7 @@ def solve_on(
     is thus modest if the system is consistent and very long if not.
 
     `is_sparse` promises a support of about the number of rows at most, which takes less memory.
-    `is_rare` gives up some speed for a third of the time to compile.
+    `is_rare` gives up some speed to compile sooner.
     """
     n, p = design.shape
     most = min(p, n + _SPARE_COLUMNS) if is_sparse else most_gathered(design)
@@ -49,12 +49,6 @@ def solve_on(
         return result
     overflow = partial(_woodbury, design, moments, support, l2, jnp.where(support, vector, 0))
     return when(lane_max(support.sum() > most), overflow, result)
-
-
-def chosen_first(chosen: Array) -> Array:
-    """`argsort(~chosen)`, which would take as long as a small factorisation."""
-    ids, count = jnp.arange(len(chosen), dtype=jnp.int32), jnp.cumsum(chosen, dtype=jnp.int32)
-    return ids.at[jnp.where(chosen, count - 1, count[-1] + ids - count)].set(ids)
 
 
 def _gathered(
