@@ -39,7 +39,7 @@ def test_steps_on_the_rows_need_no_newton_steps_to_finish():
         )
         start = problem.evaluate(0 * unit, np.zeros(1, np.int32))
         l1, l2 = 60 / design.y_units.unit / unit, 30 / unit**2
-        end = moves.descend(proximal.method, 100.0, problem, l1, l2, np.ones(1, bool), start)
+        end, _ = moves.descend(proximal.method, 100.0, problem, l1, l2, np.ones(1, bool), start)
         return design.to_user(end.coef[0])
 
     assert_allclose(unrepaired(X, y, weights), peer.coef_, atol=1e-8)

@@ -16,7 +16,6 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_shards, rows_per_block, sum_blocks
 from jaxreg._src.linalg.columns import column_sums, side_by_side
 from jaxreg._src.linalg.floats import power_of_two, two_sum
-from jaxreg._src.linalg.lanes import select
 from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
 from jaxreg._src.pytree import pytree, static
 
@@ -84,10 +83,7 @@ class Design:
     def block(self, rows: Rows) -> tuple[Array, Array]:
         """Some of the rows as `(X, y)` in standard units, times the root of their weights."""
         X, y = self.x_units.standardise(rows.X), self.y_units.standardise(rows.y)
-        if rows.weights is None:
-            return X, y
-        root = jnp.sqrt(rows.weights)
-        return select(root > 0, (X * root[:, None], y * root), (0, 0))  # type: ignore[return-value]
+        return weighted(X, rows.weights), weighted(y, rows.weights)
 
     def sum(self, fn: Callable[[Array, Array], T]) -> T:
         """The sum of `fn(X, y)` over standardised blocks."""
@@ -116,6 +112,14 @@ class Design:
         """The user's intercept that goes with standard coefficients `(..., p)`."""
         x, y, coef = self.x_units, self.y_units, self.to_user(coef)
         return (y.shift - coef @ x.shift) + (y.low - coef @ x.low)
+
+
+def weighted(values: Array, weights: Array | None) -> Array:
+    """Each row times the root of its weight. An absent row is zero, whatever it held."""
+    if weights is None:
+        return values
+    root = jnp.expand_dims(jnp.sqrt(weights), range(1, values.ndim))
+    return jnp.where(root > 0, values * root, 0)
 
 
 def row_major(matrix: Array) -> Array:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.design import Design
+from jaxreg._src.linalg.design import Design, weighted
 from jaxreg._src.linalg.ranking import largest
 
 # XLA's CPU compiler makes one threaded kernel of this many columns, and stores none of them.
@@ -29,4 +29,4 @@ def residual_of(design: Design, coef: Array) -> Array:
 
     groups = (jnp.count_nonzero(coef) + _GROUP - 1) // _GROUP
     residual: Array = lax.fori_loop(0, groups, less_group, design.y_units.standardise(y))
-    return residual if weights is None else jnp.where(weights > 0, residual * jnp.sqrt(weights), 0)
+    return weighted(residual, weights)

@@ -73,15 +73,10 @@ def _step(problem: Problem, l1: Array, l2: Array, solve: Solve, state: _State) -
 
     move, dropped, gain = projected_step(coef, direction, force, signs * (l1 > 0), curvature)
     stationary = ~dropped.any()
-    # Rounding can spoil the direction so that a full step goes uphill, and such steps diverge.
-    fall = move @ force
-    length = jnp.where(
-        stationary & (gain < 0), jnp.maximum(fall, 0) / (2 * (jnp.abs(fall) - gain)), 1
-    )
     gained = state.gained + gain
     wasted = stationary & ~(gained > epsilon(coef) ** 1.5 * problem.moments.target)
     return state._replace(
-        coef=coef + length * move,
+        coef=coef + move,
         signs=jnp.where(dropped, 0, signs),
         stationary=stationary,
         gained=jnp.where(stationary, 0, gained),
@@ -113,4 +108,8 @@ def projected_step(
     moves = jnp.where(dropped, -coef, lengths[:, None] * direction)
     gains = moves @ force - curvature(moves) / 2
     best = jnp.argmax(gains)
-    return moves[best], dropped[best], gains[best]
+    move, dropped, gain = moves[best], dropped[best], gains[best]
+    # Rounding can spoil the direction so that a full step goes uphill, and such steps diverge.
+    fall, uphill = move @ force, ~dropped.any() & (gain < 0)
+    length = jnp.where(uphill, jnp.maximum(fall, 0) / (2 * (jnp.abs(fall) - gain)), 1)
+    return length * move, dropped, gain

@@ -61,10 +61,11 @@ def descend(
     l2: Array,
     live: Array,
     start: Point,
-) -> Point:
+) -> tuple[Point, Array]:
     """Approach the solution for each row of `l1` and `l2`, both `(k, p)`.
 
-    Slow lanes are left to an exact method, which costs as much as `rival` steps for each.
+    Slow lanes are left to an exact method, which costs as much as `rival` steps for each. The
+    second result marks them.
     """
     k, (gram, norms, _, target) = len(l1), problem.moments
     scale, limit = inverse_root(norms), problem.step_limit
@@ -99,7 +100,8 @@ def descend(
         return jnp.any(needed < saved) & (steps.max() < limit)
 
     unknown = jnp.zeros_like(start.rss)
-    return lax.while_loop(worthwhile, run, _State(start, memory, live, unknown, unknown)).point
+    end = lax.while_loop(worthwhile, run, _State(start, memory, live, unknown, unknown))
+    return end.point, end.pending
 
 
 def _rounded(values: Array) -> Array:

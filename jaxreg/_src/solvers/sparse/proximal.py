@@ -53,15 +53,15 @@ def method(
         last = move - old.move
         change = times_gram(last) + ridge * last
         bend = jnp.where(last == 0, 0, change - jnp.outer(last @ factor, factor))
-        size, length = _row_sums(bend * bend * metric, last * bend)
-        length /= size
+        squares, length = _row_sums(bend * bend * metric, last * bend)
+        length /= squares
         steps = old.steps + old.moving
         return _Iterate(
             move,
             old.change + change,
             jnp.where(old.moving, jnp.where(length > 0, length, 1), old.length),
             # A lane stops once its slopes barely change: its next moves would soon be rounding.
-            old.moving & ((size > enough * enough) | (steps < _LEAST_PER_CHECK)),
+            old.moving & ((squares > enough * enough) | (steps < _LEAST_PER_CHECK)),
             steps,
         )
 

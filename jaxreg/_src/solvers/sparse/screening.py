@@ -12,24 +12,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.columns import column_maxima
-from jaxreg._src.linalg.design import Design, Moments, gram_of_first
+from jaxreg._src.linalg.design import Moments, gram_of_first
 from jaxreg._src.linalg.floats import ratio
 from jaxreg._src.linalg.lanes import lane_max, when
 from jaxreg._src.linalg.padding import first_to_hold
 from jaxreg._src.linalg.ranking import largest
-from jaxreg._src.solvers.sparse import greedy, moves, proximal, residual
+from jaxreg._src.solvers.sparse import greedy, moves, proximal, residual, stages
 from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
 
 _MAX_ROUNDS = 12
-# Steps on up to this many columns cost little beside a pass over X.
-_FIRST_CAPACITY = 256
 # Without the Gram matrix, each Newton step makes several passes over X.
 _NEWTON_OVERHEAD = 48
 # About as many proximal steps finish a fit on columns that are not collinear.
 _USUAL_STEPS = 90
-# On up to this many rows, a dense fit skips the Gram matrix. Steps on the residual need an
-# n × n inverse, but are several times fewer.
-_CHEAP_INVERSE = 256
 
 
 class _State(NamedTuple):
@@ -65,7 +60,9 @@ def descend(
         return state.pending.any() & fits & ~spent
 
     state, outgrown = _State(start, live, jnp.int32(0), jnp.array(False)), 0
-    for capacity, room in _stages(problem.design, has_ridge, is_dense):
+    for capacity, room in stages.plan(problem.design, has_ridge, is_dense):
+        if capacity == p > most_gathered(problem.design):
+            return _on_all_columns(problem, l1, l2, has_work(room, state), state)
         # A Gram matrix of √(6p) columns costs as little as the pass that gathers them.
         smaller = [capacity >> shift for shift in (3, 2, 1)]
         sizes = [size for size in smaller if size > 2 * outgrown and size * size >= 6 * p]
@@ -79,20 +76,11 @@ def descend(
     return state.point
 
 
-def _stages(design: Design, has_ridge: bool, is_dense: bool) -> list[tuple[int, int]]:
-    """Growing pairs of a capacity and the most columns in use that it serves."""
-    (n, p), usual = design.shape, most_gathered(design)
-    starts_small = usual > 2 * _FIRST_CAPACITY and not is_dense
-    # Steps are padded to the capacity, so the next stage's must not be far above what is in use.
-    small = max(_FIRST_CAPACITY, usual // 4)
-    first = [(small, small // 2)] if starts_small else []
-    if usual == p or not has_ridge:
-        return [*first, (usual, usual)]
-    # A strong ridge keeps many more columns than there are rows. Newton steps would find them one
-    # lane at a time, and take up to forty times as long.
-    least = min(p, usual + usual // 2) if is_dense and n <= _CHEAP_INVERSE else usual
-    capacities = sorted({least, min(p, 16 * usual), p})
-    return [*first, *((size, p if size == p else size - size // 16) for size in capacities)]
+def _on_all_columns(problem: Problem, l1: Array, l2: Array, going: Array, state: _State) -> Point:
+    """The last stage of a wide elastic net, which has nothing left to screen."""
+    newton, live = _newton_cost(problem, l1), going & state.pending
+    descend = partial(moves.descend, residual.method, newton, problem, l1, l2, live, state.point)
+    return when(going, lambda: descend()[0], state.point)
 
 
 def _gram_cost(size: int, p: int) -> float:
@@ -106,12 +94,9 @@ def _spare_gram(problem: Problem, l1: Array, l2: Array, sizes: list[int], state:
     costs = jnp.array([_gram_cost(size, sizes[-1]) for size in sizes], l1.dtype)
     cost = costs[first_to_hold(sizes, _columns_wanted(point, l1) + _columns_in_use(point) // 2)]
     worth = state.pending & (cost > _USUAL_STEPS)
-    point = when(
-        worth,
-        lambda: moves.descend(proximal.method, cost / 4, problem, l1, l2, worth, point),
-        point,
-    )
-    return state._replace(point=point, pending=state.pending & ~problem.certify(point, l1, l2)[1])
+    descend = partial(moves.descend, proximal.method, cost / 4, problem, l1, l2, worth, point)
+    point, pending = when(worth, descend, (point, state.pending))
+    return state._replace(point=point, pending=pending)
 
 
 def _columns_in_use(point: Point) -> Array:
@@ -129,15 +114,13 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
     urgency = column_maxima(jnp.where(point.coef != 0, jnp.inf, pressure))
     in_rows = sizes[-1] > most_gathered(problem.design)  # Then the unknowns are fewer there.
-    takes_all = in_rows and sizes[-1] == len(norms)
-    ids = jnp.arange(len(norms)) if takes_all else largest(urgency, sizes[-1])
+    ids = largest(urgency, sizes[-1])
 
     # Before a fit has explained what they share, far more columns want to enter than ever will.
     used, wanting = _columns_in_use(point), jnp.sum(urgency > 1)
     needed = jnp.minimum(wanting + used // 2, 8 * used)
     if in_rows:
-        design = problem.design if takes_all else problem.design.columns(ids)
-        gram, size = None, jnp.array(len(ids))
+        design, gram, size = problem.design.columns(ids), None, jnp.array(len(ids))
     else:
         choice = first_to_hold(sizes, needed)
         gram = gram_of_first(problem.design, ids, sizes, choice)
@@ -154,11 +137,11 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         tol=jnp.where(crowded, jnp.maximum(problem.tol, 0.02), problem.tol / 2),
     )
     start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
-    found = _solve_part(part, size, l1[:, ids], l2[:, ids], state.pending, start)
+    found, slow = _solve_part(part, size, l1[:, ids], l2[:, ids], state.pending, start)
 
     rounds = state.rounds + 1
     if in_rows and len(l1) == 1:  # Steps that gave up on these columns would do so on the next.
-        rounds = jnp.where(part.certify(found, l1[:, ids], l2[:, ids])[1][0], rounds, _MAX_ROUNDS)
+        rounds = jnp.where(slow[0], _MAX_ROUNDS, rounds)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
@@ -167,16 +150,18 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
 
 def _solve_part(
     part: Problem, size: Array, l1: Array, l2: Array, live: Array, start: Point
-) -> Point:
-    """Solve on the chosen columns, of which the first `size` are real."""
+) -> tuple[Point, Array]:
+    """Solve on the chosen columns, of which the first `size` are real. Slow lanes are marked."""
     method = residual.method if part.moments.gram is None else partial(proximal.method, size=size)
     if part.moments.gram is None or len(l1) > 1:
-        # For one lane, a Newton system has about as many unknowns as there are rows.
-        unknowns = l1.shape[1] if len(l1) > 1 else part.design.shape[0]
-        newton = moves.newton_cost(_NEWTON_OVERHEAD, len(l1), unknowns)
-        return moves.descend(method, newton, part, l1, l2, live, start)
+        return moves.descend(method, _newton_cost(part, l1), part, l1, l2, live, start)
     # Pivots do not slow down on collinear columns, but no two lanes could share them.
     pivots = 12 + size.astype(l1.dtype) / 6  # What they cost, in proximal steps.
-    found = moves.descend(method, pivots, part, l1, l2, live, start)
-    slow = live & ~part.certify(found, l1, l2)[1]
-    return when(slow, lambda: greedy.from_gram(part, l1[0], l2[0], found), found)
+    found, slow = moves.descend(method, pivots, part, l1, l2, live, start)
+    return when(slow, lambda: greedy.from_gram(part, l1[0], l2[0], found), found), slow
+
+
+def _newton_cost(problem: Problem, l1: Array) -> float:
+    # For one lane, a Newton system has about as many unknowns as there are rows.
+    unknowns = l1.shape[1] if len(l1) > 1 else problem.design.shape[0]
+    return moves.newton_cost(_NEWTON_OVERHEAD, len(l1), unknowns)

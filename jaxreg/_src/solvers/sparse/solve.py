@@ -34,6 +34,7 @@ from jaxreg._src.solvers.sparse import (
     proximal,
     repair,
     screening,
+    stages,
     stretches,
     wide_fit,
     wide_path,
@@ -155,7 +156,7 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
         coef = jnp.where(problem.moments.norms > 0, design.to_standard(lanes.start), 0)
         return descend(l1, l2, live, problem.evaluate(coef, zero))
     if gram is None and n < p and len(l1) == 1:
-        sparse = live & ~wide_fit.keeps_too_many(problem, l1[0], l2[0])
+        sparse = live & ~stages.keeps_too_many(problem, l1[0], l2[0])
         point = _by_pivots(partial(wide_fit.solve, l2=l2[0]), problem, lanes, sparse)
         pending = live & ~problem.certify(point, l1, l2)[1]
         return screening.descend(problem, l1, l2, pending, point, has_ridge=True, is_dense=True)
@@ -187,7 +188,7 @@ def _by_pivots(
 
 def _descend_on_gram(problem: Problem, l1: Array, l2: Array, live: Array, start: Point) -> Point:
     newton = moves.newton_cost(_NEWTON_OVERHEAD, *l1.shape)
-    return moves.descend(proximal.method, newton, problem, l1, l2, live, start)
+    return moves.descend(proximal.method, newton, problem, l1, l2, live, start)[0]
 
 
 def _whole_path(problem: Problem, weight: Array, grid: Array) -> Point:

@@ -15,13 +15,12 @@ from jax import Array, lax
 from jaxreg._src.linalg.floats import inverse_root, ratio
 from jaxreg._src.solvers.sparse import greedy, working_set
 from jaxreg._src.solvers.sparse.homotopy import unbounded
-from jaxreg._src.solvers.sparse.problem import Point, Problem, most_gathered
+from jaxreg._src.solvers.sparse.problem import Point, Problem
 from jaxreg._src.solvers.sparse.working_set import WorkingSet
 
 # Each round lowers the penalty to this share of the largest correlation. Longer strides admit many
 # columns that must leave again, and shorter ones make more passes over X.
 _FIRST_STRIDE, _STRIDE = 0.2, 0.4
-_FEW_ROWS, _SLIGHT_RIDGE = 128, 0.01
 
 
 class _Task(NamedTuple):
@@ -55,19 +54,6 @@ class _State(NamedTuple):
     ceiling: Array  # on the next round's strength
     stride: Array
     going: Array
-
-
-def keeps_too_many(problem: Problem, l1: Array, l2: Array) -> Array:
-    """Whether more columns than rows want to enter, under a ridge that outweighs their data.
-
-    Most of them then stay, and pivots spent before they overflow the working set are wasted.
-    On few rows, steps on the residual beat pivots under a slight ridge too, if all have one.
-    """
-    (n, p), (_, norms, cross, _) = problem.design.shape, problem.moments
-    wanting, ridged = jnp.abs(cross) > l1, l2 > norms
-    if n <= _FEW_ROWS and p > most_gathered(problem.design):
-        ridged |= jnp.all(~wanting | (l2 > _SLIGHT_RIDGE * norms))
-    return jnp.sum(wanting & ridged) > n
 
 
 def solve(problem: Problem, weight: Array, grid: Array, l2: Array | None = None) -> Point:
