@@ -4,22 +4,22 @@ Only the changes to the predictor and the gradient come from the copy, so its ro
 the move. A step reads the copy twice, and its line search not at all.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import epsilon, inverse_root
-from jaxreg._src.solvers.gradient.descent import initial_state, typed_like
+from jaxreg._src.linalg.lanes import lane_max, select
+from jaxreg._src.solvers.gradient import history
+from jaxreg._src.solvers.gradient.history import History
 from jaxreg._src.solvers.gradient.metric import Metric, row_curvatures
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.orthant import make_kinks
 from jaxreg._src.solvers.gradient.rough_copy import RoughCopy
 from jaxreg._src.solvers.gradient.survey import Slope
 
-_LBFGS = optax.scale_by_lbfgs()
 # How many a round can take off the slope before the copy's rounding shows.
 _MOST_DIGITS = 6
 # The first steps say little of the rate. A dearer alternative earns a longer trial.
@@ -57,7 +57,6 @@ class _Iterate(NamedTuple):
     accepted: _Trial
     gradient: Array  # of all but the L1 term
     slope: Array
-    memory: Any
     steps: Array
     going: Array
 
@@ -87,9 +86,10 @@ def descend(
     def gained(slope: Array) -> Array:
         return jnp.log10(jnp.linalg.norm(first) / jnp.linalg.norm(slope))
 
-    def step(old: _Iterate) -> _Iterate:
-        uphill, memory = _LBFGS.update(old.slope, old.memory, old.z)
-        way = -uphill if kinks is None else kinks.confine(old.z, old.slope, -uphill)
+    def step(state: tuple[_Iterate, History]) -> tuple[_Iterate, History]:
+        old, past = state
+        way = past.downhill(old.slope)
+        way = way if kinks is None else kinks.confine(old.z, old.slope, way)
         move = metric.move(way)
         effect, pull = copy.effect(move, len(eta)), precision * move
         # Under vmap a lane that has finished still comes here, and must not prolong a search.
@@ -100,24 +100,23 @@ def descend(
             z, left = old.z + new.length * way, gradient
         else:
             z = kinks.add(old.z, new.length * way)
-            left = kinks.slope(z, gradient)
-            # Optax learns the curvature from the change of slope, which must not include kinks.
-            memory = memory._replace(updates=left - jnp.where(way == 0, 0, change))
+            # Coefficients that rest at their kinks have no part in the curvature.
+            left, change = kinks.slope(z, gradient), jnp.where(way == 0, 0, change)
         gain = gained(left)
         pays = (steps < trial) | ((digits - gain) * (steps - taken) < gain * worth)
         # A step that is lost in the predictor's rounding shows nothing of the curvature.
         shows = new.length * jnp.linalg.norm(effect) > epsilon(eta) * jnp.linalg.norm(old.eta) / 4
         going = pays & shows & (gain < goal) & (steps < 2 * worth)
-        moved, memory = old.eta + new.length * effect, typed_like(old.memory, memory)
-        return _Iterate(z, moved, new, gradient, left, memory, steps, going)
+        now = _Iterate(z, old.eta + new.length * effect, new, gradient, left, steps, going)
+        return select(old.going, now, old), past.after(new.length * way, change)
 
     def value(point: Array, eta: Array) -> Array:
         return objective.smooth_part(point, eta) + objective.l1_part(point)
 
     here = _Trial(zero[0], slope.scores, curvatures, jnp.int32(0))
-    memory = initial_state(_LBFGS, zero)
-    start = _Iterate(zero, eta, here, gradient, first, memory, taken, digits > 0)
-    end = lax.while_loop(lambda state: state.going, step, start)
+    start = _Iterate(zero, eta, here, gradient, first, taken, digits > 0), history.blank(len(zero))
+    # With one flag for all the lanes, `vmap` need not copy their histories in every step.
+    end, _ = lax.while_loop(lambda state: lane_max(state[0].going), step, start)
     point, finished = slope.point + metric.move(end.z), gained(end.slope) >= goal
     point = point if kinks is None else kinks.zero(end.z, point)
     better = value(point, end.eta) < value(slope.point, eta)
