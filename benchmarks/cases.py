@@ -143,8 +143,11 @@ CASES = {
     "logistic-wide-collinear": _on(
         _LOGISTIC, "seed 2, ρ = 0.99", _made(1_000, 5_000, seed=2, rho=0.99)
     ),
+    "logistic-middling": _other(*_LOGISTIC, _made(500, 1_000)),
+    "logistic-very-wide": _other(*_LOGISTIC, _made(40, 7_000)),
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
     "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
+    "logistic-sweep-wide": _other(*_LOGISTIC_SWEEP, _made(200, 2_000)),
     "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
     "logistic-sparse-tall": _on(_SPARSE_LOGISTIC, "seed 4", _made(20_000, 500, seed=4)),
     "logistic-sparse-wide": _other(*_SPARSE_LOGISTIC, _wide),

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from glm_support import LIKELIHOODS, draw, row_derivatives
+from glm_support import LIKELIHOODS, draw, lane, row_derivatives
 from numpy.testing import assert_allclose
 from support import LBFGS, slow, statuses_unreported
 
@@ -63,6 +63,35 @@ def test_the_coefficients_are_right_in_few_steps(kind, dtype):
             assert fit.steps < 150
             expected = exact_coef(kind, X, y, np.full(P, scale))
             assert error(fit, expected) < (1e-7 if dtype is np.float64 else 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("p", "dtype"),
+    [(70, np.float64), slow(70, np.float32), (900, np.float64), slow(900, np.float32)],
+)
+def test_a_fit_that_says_ok_is_right_through_the_hessian_and_after_a_head_start(p, dtype):
+    (X, y), tol = draw("poisson", N, p), 1e-4 if dtype is np.float64 else 1e-2
+    for columns, is_hard in [(X, False), (X[:, :5] @ X[:5], True)]:
+        for scale in (0.01, 1.0, 30.0, 1e3, 1e5):
+            with statuses_unreported():
+                fit = ridge_fit("poisson", dtype(columns), y, scale)
+            assert fit.ok or scale > (0.01 if is_hard else 30)
+            if fit.ok:
+                expected = exact_coef("poisson", dtype(columns), y, np.full(p, scale))
+                assert error(fit, expected) < tol
+
+
+@pytest.mark.slow
+def test_a_sweep_with_a_head_start_finds_each_optimum_and_flags_only_its_bad_lane():
+    scales = np.r_[np.geomspace(0.01, 100, 9), np.nan]
+    sweep = jax.jit(jax.vmap(lambda X, y, s: ridge_fit("poisson", X, y, s), (None, None, 0)))
+    for correlation in (0, 0.999):
+        X, y = draw("poisson", N, 900, correlation=correlation)
+        fits = sweep(X, y, scales)
+        assert fits.status[-1] == Status.INVALID_INPUT
+        for i, scale in enumerate(scales[:-1]):
+            assert fits.ok[i]
+            assert error(lane(fits, i), exact_coef("poisson", X, y, np.full(900, scale))) < 1e-6
 
 
 def test_large_counts_make_an_ordinary_prior_weak():

@@ -39,11 +39,17 @@ def search(
 ) -> Outcome:
     """Minimise the objective, which holds only constants."""
     is_rugged = type(model.likelihood) is likelihoods.StudentT and is_cold
+    # A head start's steps are many, and would use up a limit that is ample for the dearer ones.
+    may_lead = solver is None and limits.max_steps is None and may_loop(objective.X)
+    has_head_start = may_lead and not is_rugged and head_start.serves(objective)
+    # Where a head start was too slow, more L-BFGS in a diagonal metric would be too.
+    is_patient = not (has_head_start and is_diagonal(objective))
+    method = _anneal if is_rugged else partial(minimise, is_patient=is_patient)
 
     def descend(start: Array, steps: Array | int = 0) -> Outcome:
         # Invalid input may have no minimum at all, and a start of NaN ends the search at once.
         start = checks.poison(start, valid)
-        outcome = (_anneal if is_rugged else minimise)(objective, start, solver, limits, steps)
+        outcome = method(objective, start, solver, limits, steps)
         if not _may_hide_separation(model, objective):
             return outcome
         diverged = is_separated(objective, valid)
@@ -53,11 +59,9 @@ def search(
 
     lanes = lanes_at_once(objective)
     is_glm = type(model.likelihood) in _GLM_FAMILIES
-    # A head start's steps are many, and would use up a limit that is ample for the dearer ones.
-    may_lead = solver is None and limits.max_steps is None and may_loop(objective.X)
     if may_lead and is_glm and objective.l1 is not None:
         early = sparse_walk.approach(objective, start, limits, valid)
-    elif may_lead and not is_rugged and head_start.serves(objective):
+    elif has_head_start:
         early = head_start.approach(objective, checks.poison(start, valid), limits)
     else:
         return in_cache(partial(descend, start), objective.X, lanes)

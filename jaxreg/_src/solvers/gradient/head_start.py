@@ -1,8 +1,8 @@
-"""A head start for a large fit under a `Normal` prior, which often leaves nothing more to do.
+"""A head start for many columns under a `Normal` prior, which often leaves nothing more to do.
 
 Rounds of cheap steps run on a float32 copy of X. The slope is measured exactly between them, and
 with the prior's curvature it certifies the answer. One fit scales its steps by the columns'
-lengths, and so needs no Gram matrix unless they are collinear. A sweep shares one.
+lengths, and so needs no Gram matrix unless they are collinear. A tall sweep shares one.
 """
 
 import dataclasses
@@ -16,26 +16,31 @@ from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Units, gram_moments
 from jaxreg._src.linalg.pencil import diagonalise
 from jaxreg._src.solvers.batching import one_lane, sweepable
+from jaxreg._src.solvers.direct import is_wide
+from jaxreg._src.solvers.gradient import kernel_newton, settling
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.rough_copy import RoughCopy, make_copy
 from jaxreg._src.solvers.gradient.rough_rounds import run_rounds
 from jaxreg._src.solvers.gradient.rough_steps import Axes
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
-from jaxreg._src.solvers.gradient.survey import bound_by_prior, gains_by_bound
+from jaxreg._src.solvers.gradient.survey import gains_by_bound
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_turn
 
 # Up to these, sparing Gram matrices gains too little for the time that this takes to compile.
-_FEW_COLUMNS, _FEW_ELEMENTS = 256, 2**19
+# Half the columns are enough unless X is very tall, since the factorisations then count too.
+_FEW_COLUMNS, _FEW_ELEMENTS, _VERY_TALL = 256, 2**15, 16
 
 _Lanes = tuple[Array, Array]  # l2 and the start
 
 
 def serves(objective: Objective) -> bool:
     """Whether Gram matrices are slow, and the prior's curvature can certify the answer."""
-    X = objective.X
-    return X.shape[1] > _FEW_COLUMNS and X.size > _FEW_ELEMENTS and gains_by_bound(objective)
+    n, p = objective.X.shape
+    few = _FEW_COLUMNS if n > _VERY_TALL * p else _FEW_COLUMNS // 2
+    is_ridge = gains_by_bound(objective) or kernel_newton.serves(objective)
+    return p > few and n * p > _FEW_ELEMENTS and is_ridge
 
 
 def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:
@@ -46,13 +51,15 @@ def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:
 
 def _solve(shared: tuple[Objective, Array], lanes: _Lanes) -> Outcome:
     (objective, tol), (l2, start) = shared, lanes
-    run = partial(_one_lane, objective, make_copy(objective), tol)
-    if len(l2) == 1:
-        outcome = run(Axes(objective.mean_squares()), (l2[0], start[0]))
-        return Outcome(*(leaf[None] for leaf in outcome))
     n, p = objective.X.shape
-    at_once = lanes_that_fit(objective.X, 14 * n + 48 * p)
-    return lanes_in_pieces(jax.vmap(run, (None, 0)), _shared_axes(objective, l2), lanes, at_once)
+    # On fewer rows than this, a sweep's axes cost more than the steps that they save.
+    shares_axes = len(l2) > 1 and n > 2 * p
+    axes = _shared_axes(objective, l2) if shares_axes else Axes(objective.mean_squares())
+    run = partial(_one_lane, objective, make_copy(objective), tol, _worth(objective, len(l2)))
+    if len(l2) == 1:
+        return Outcome(*(leaf[None] for leaf in run(axes, (l2[0], start[0]))))
+    at_once = lanes_that_fit(objective.X, 16 * n + 32 * p)
+    return lanes_in_pieces(jax.vmap(run, (None, 0)), axes, lanes, at_once)
 
 
 _sweep = sweepable(_solve, in_turn(_solve))
@@ -70,9 +77,16 @@ def _shared_axes(objective: Objective, l2: Array) -> Axes:
     return Axes(1 - prior_shares, basis / unit[:, None])
 
 
+def _worth(objective: Objective, lanes: int) -> int:
+    """What the factorisations that would finish a lane cost, in steps. Lanes share only steps."""
+    n, p = objective.X.shape
+    alone = 60 + n // 4 if is_wide((n, p), None) else 25 + p // 8 + p * p // (2 * n)
+    return alone * (1 if lanes == 1 else 2)
+
+
 def _one_lane(
-    objective: Objective, copy: RoughCopy, tol: Array, axes: Axes, lane: _Lanes
+    objective: Objective, copy: RoughCopy, tol: Array, worth: int, axes: Axes, lane: _Lanes
 ) -> Outcome:
     objective, start = dataclasses.replace(objective, l2=lane[0]), lane[1]
-    worth = 25 + len(start) // 8  # in steps: a Gram matrix and what follows it
-    return run_rounds(objective, copy, axes, partial(bound_by_prior, objective), start, tol, worth)
+    judge = partial(settling.bound, objective, tol=tol)
+    return run_rounds(objective, copy, axes, judge, start, tol, worth)

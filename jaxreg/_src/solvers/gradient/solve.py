@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.solvers.gradient import kernel_newton, sparse_newton
+from jaxreg._src.solvers.gradient import kernel_newton, settling, sparse_newton
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
 from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.metric import is_diagonal
@@ -18,7 +18,6 @@ from jaxreg._src.solvers.gradient.surrogate import make_surrogate
 from jaxreg._src.solvers.gradient.survey import (
     Slope,
     Survey,
-    bound_by_prior,
     gains_by_bound,
     hides_prior,
     measure,
@@ -61,7 +60,7 @@ class _Progress(NamedTuple):
     step: Array  # of the proximal map, shortened whenever it has gone uphill
     newton_from: Array  # the count of steps from which Newton steps are due
     after_newton: Array  # whether the last round was of Newton steps
-    settled: Array  # whether kernel Newton steps have vouched for the coefficients
+    settled: Array  # whether Newton steps have vouched for the coefficients
 
 
 class _State(NamedTuple):
@@ -78,10 +77,13 @@ def minimise(
     chosen: optax.GradientTransformation | None,
     limits: Limits,
     steps: Array | int = 0,
+    *,
+    is_patient: bool = True,
 ) -> Outcome:
     """Minimise from `start`, which it took `steps` to reach.
 
     With no optimiser chosen it is L-BFGS, taking turns with Newton steps if the metric is diagonal.
+    It has the first turn if `is_patient`.
     """
     solver = chosen or _LBFGS
     zero, one, false = jnp.int32(0), jnp.ones((), start.dtype), jnp.array(False)
@@ -96,7 +98,7 @@ def minimise(
         slope = measure(objective, state.progress.point)
         if not (gains_by_bound(objective) and has_line_search(solver, start)):
             return survey_and_advance(state, slope, None)
-        bound, steady = bound_by_prior(objective, slope)
+        bound, steady = settling.bound(objective, slope, reachable)
         done = _State(state.progress, bound / slope.size, zero + Status.OK, zero, false)
         proved = steady & (done.optimality <= tol)
         return when(~proved, lambda: survey_and_advance(state, slope, bound), done)
@@ -107,7 +109,7 @@ def minimise(
         status = _status(here, state, tol)
         going = status == Status.MAX_STEPS
         due = (chosen is None) & (progress.steps >= progress.newton_from)
-        if is_diagonal(objective):
+        if is_diagonal(objective) or settling.is_needed(objective):
             settled = _is_settled(objective, slope, here, progress, reachable)
             unsure = (status == Status.OK) & ~settled
             status, due = jnp.where(unsure, jnp.int32(Status.MAX_STEPS), status), due | unsure
@@ -136,7 +138,7 @@ def minimise(
             progress, here.optimality, status, jnp.minimum(here.nullity, state.nullity), going
         )
 
-    newton_from = zero + steps + (0 if newton is None else newton.patience)
+    newton_from = zero + steps + (newton.patience if newton and is_patient else 0)
     progress = _Progress(start, zero + steps, zero, zero, one, one / 2, newton_from, false, false)
     state = _State(progress, one, zero, zero + len(start), jnp.array(True))
     end = lax.while_loop(lambda state: state.going, run_round, state)
@@ -163,9 +165,11 @@ def lanes_at_once(objective: Objective) -> int:
 def _newton_method(
     objective: Objective, chosen: optax.GradientTransformation | None
 ) -> Method | None:
-    """Kernel steps follow any optimiser, since nothing else can settle the coefficients."""
+    """A ridge's steps follow any optimiser, since nothing else can settle the coefficients."""
     if kernel_newton.serves(objective):
         return kernel_newton.method(objective)
+    if settling.is_needed(objective):
+        return settling.by_hessian(objective)
     return sparse_newton.method(objective) if chosen is None and objective.l1 is not None else None
 
 
@@ -211,9 +215,9 @@ def _status(here: Survey, state: _State, tol: Array) -> Array:
 def _is_settled(
     objective: Objective, slope: Slope, here: Survey, progress: _Progress, tol: Array
 ) -> Array:
-    """Whether the prior has had its say, which a short step in a diagonal metric does not show."""
-    if kernel_newton.serves(objective):
-        return progress.settled | kernel_newton.is_settled(objective, slope, here, tol)
+    """Whether the prior has had its say, which a short step does not show."""
+    if settling.is_needed(objective):
+        return progress.settled | settling.is_settled(objective, slope, here.lengths, tol)
     return ~hides_prior(objective, slope, here.metric, tol**0.2)
 
 
