@@ -69,7 +69,8 @@ def _sum_shard(terms: Terms, rows: Rows) -> list[Array]:
         return per_column(_sum_together(whole, 0) if is_few else [t.sum(axis=0) for t in whole])
     limit = min(max(_BLOCK_ELEMENTS // p, 2 * _GROUP), _MOST_GROUPS * _GROUP)
     multiple = _GROUP * (_SIDE_BY_SIDE if _is_short(p) else 1)
-    size = n // math.ceil(n / limit) // multiple * multiple
+    # XLA would hoist a lone block out of any enclosing loop, which stores a copy of X.
+    size = n // max(math.ceil(n / limit), 2) // multiple * multiple
 
     def add_block(index: Array, totals: list[Array]) -> list[Array]:
         block = terms(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, index * size, size), rows))
