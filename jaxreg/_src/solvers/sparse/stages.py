@@ -33,7 +33,7 @@ def plan(design: Design, has_ridge: bool, is_dense: bool) -> list[tuple[int, int
     starts_small = usual > 2 * _FIRST_CAPACITY and not is_dense
     # Steps are padded to the capacity, so the next stage's must not be far above what is in use.
     small = max(_FIRST_CAPACITY, usual // 4)
-    first = [(small, small // 2)] if starts_small else []
+    first = [(small, small - small // 4)] if starts_small else []
     if usual == p or not has_ridge:
         return [*first, (usual, usual)]
     # A strong ridge keeps many more columns than there are rows. Newton steps would find them one
