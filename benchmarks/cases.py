@@ -120,6 +120,7 @@ CASES = {
     "one-lasso-very-wide": _on(_ONE, "seed 9", _made(200, 30_000, seed=9)),
     "one-lasso-collinear": _on(_ONE, "seed 2, ρ = 0.99", _made(2_000, 1_000, seed=2, rho=0.99)),
     "one-lasso-middling": _other(*_ONE, _made(1_000, 500)),
+    "one-lasso-square": _other(*_ONE, _made(1_000, 1_000)),
     "one-lasso-dense": _on(_ONE, "dense", _dense),
     "one-lasso-dense-tall": _on(_ONE, "dense", _made(20_000, 500, true=500)),
     "net-collinear": _on(_NET, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
@@ -127,6 +128,7 @@ CASES = {
     "net-wide": _on(_NET, "seed 4", _made(500, 5_000, seed=4)),
     "net-large": _on(_NET, "seed 3", _made(1_000, 5_000, seed=3)),
     "net-very-wide": _on(_NET, "seed 6", _made(100, 20_000, seed=6)),
+    "net-few-rows": _other(*_NET, _made(50, 500)),
     "net-mostly-ridge": _on(
         (*_NET[:2], _mostly_ridge), "seed 6, l2 = 9 l1", _made(200, 5_000, seed=6)
     ),

@@ -19,8 +19,6 @@ from jaxreg._src.solvers.sparse.problem import Problem
 # After this many steps the supports have changed, or float32 has run out of digits.
 _STEPS_PER_ROUND = 12
 _LONGEST_STEP = 5
-# A weaker ridge is made up to this by a penalty on the move, which leaves the solution alone.
-_LEAST_RIDGE = 1e-4
 
 
 class _Iterate(NamedTuple):
@@ -33,10 +31,15 @@ class _Iterate(NamedTuple):
     steps: Array
 
 
-def method(problem: Problem, ridge: Array, enough: Array) -> tuple[Advance, Array]:
-    """Its memory is the mismatch that remains, which is the next round's first shift."""
+def method(
+    problem: Problem, ridge: Array, enough: Array, *, least_ridge: float = 1e-4
+) -> tuple[Advance, Array]:
+    """Its memory is the mismatch that remains, which is the next round's first shift.
+
+    A ridge is made up to `least_ridge` by a penalty on the move, which leaves the solution alone.
+    """
     X, norms = problem.rough_rows(), problem.moments.norms
-    give = jnp.where(norms > 0, 1 / jnp.maximum(ridge, _LEAST_RIDGE), 0)
+    give = jnp.where(norms > 0, 1 / jnp.maximum(ridge, least_ridge), 0)
 
     def advance(model: Model, shift: Array, pending: Array, most_steps: Array) -> Round:
         def visit(shift: Array) -> tuple[Array, Array]:

@@ -25,6 +25,8 @@ _MAX_ROUNDS = 12
 _NEWTON_OVERHEAD = 48
 # About as many proximal steps finish a fit on columns that are not collinear.
 _USUAL_STEPS = 90
+# With about as many columns in use as rows, steps on the residual stall under a weaker ridge.
+_SPARSE_RIDGE = 5e-3
 
 
 class _State(NamedTuple):
@@ -113,7 +115,9 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     pressure = ratio(jnp.abs(point.correlation), l1) * state.pending[:, None]
     pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
     urgency = column_maxima(jnp.where(point.coef != 0, jnp.inf, pressure))
-    in_rows = sizes[-1] > most_gathered(problem.design)  # Then the unknowns are fewer there.
+    is_large = sizes[-1] > most_gathered(problem.design)
+    few_rows = len(l1) > 1 and stages.has_few_rows(problem.design) and not is_large
+    in_rows = is_large or few_rows  # Then the unknowns are the residuals.
     ids = largest(urgency, sizes[-1])
 
     # Before a fit has explained what they share, far more columns want to enter than ever will.
@@ -137,11 +141,13 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         tol=jnp.where(crowded, jnp.maximum(problem.tol, 0.02), problem.tol / 2),
     )
     start = point._replace(coef=chosen(point.coef), correlation=chosen(point.correlation))
-    found, slow = _solve_part(part, size, l1[:, ids], l2[:, ids], state.pending, start)
+    solve = partial(_solve_on_few_rows, len(norms)) if few_rows else partial(_solve_part, size)
+    found, slow = solve(part, l1[:, ids], l2[:, ids], state.pending, start)
 
     rounds = state.rounds + 1
-    if in_rows and len(l1) == 1:  # Steps that gave up on these columns would do so on the next.
-        rounds = jnp.where(slow[0], _MAX_ROUNDS, rounds)
+    # Steps that gave up on these columns would do so on the next.
+    if few_rows or (is_large and len(l1) == 1):
+        rounds = jnp.where(slow.any(), _MAX_ROUNDS, rounds)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
@@ -149,7 +155,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
 
 
 def _solve_part(
-    part: Problem, size: Array, l1: Array, l2: Array, live: Array, start: Point
+    size: Array, part: Problem, l1: Array, l2: Array, live: Array, start: Point
 ) -> tuple[Point, Array]:
     """Solve on the chosen columns, of which the first `size` are real. Slow lanes are marked."""
     method = residual.method if part.moments.gram is None else partial(proximal.method, size=size)
@@ -159,6 +165,14 @@ def _solve_part(
     pivots = 12 + size.astype(l1.dtype) / 6  # What they cost, in proximal steps.
     found, slow = moves.descend(method, pivots, part, l1, l2, live, start)
     return when(slow, lambda: greedy.from_gram(part, l1[0], l2[0], found), found), slow
+
+
+def _solve_on_few_rows(
+    p: int, part: Problem, l1: Array, l2: Array, live: Array, start: Point
+) -> tuple[Point, Array]:
+    """The same for a sweep. Newton steps are cheap here, but for their passes over p columns."""
+    method = partial(residual.method, least_ridge=_SPARSE_RIDGE)
+    return moves.descend(method, 16 + p / 128, part, l1, l2, live, start)
 
 
 def _newton_cost(problem: Problem, l1: Array) -> float:
