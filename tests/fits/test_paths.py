@@ -156,6 +156,15 @@ def test_a_path_with_more_columns_in_use_than_rows_needs_few_steps(p):
     assert path.steps[-1] < 40
 
 
+@pytest.mark.parametrize(("l2_per_l1", "most_steps"), [(1.0, 150), (0.0, 800)])
+def test_a_sparse_path_on_few_rows_needs_few_steps(l2_per_l1, most_steps):
+    X, y = sparse_signal(*VERY_WIDE, correlation=0.5)
+    l1 = grid(X, y)[0] * np.geomspace(1, 0.01, 50)
+    path = elastic_path(X, y, l1, l2_per_l1 * l1)
+    assert duality_gap(X, y, path, l1, l2_per_l1 * l1).max() < 1e-8
+    assert path.steps.max() < most_steps
+
+
 @pytest.mark.slow
 def test_free_columns_are_fitted_exactly_beside_a_strong_ridge():
     X, y = sparse_signal(40, 600)

@@ -116,7 +116,7 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     pressure = jnp.minimum(jnp.nan_to_num(pressure), 1e30)  # Below a column in use, even if free.
     urgency = column_maxima(jnp.where(point.coef != 0, jnp.inf, pressure))
     is_large = sizes[-1] > most_gathered(problem.design)
-    few_rows = len(l1) > 1 and stages.has_few_rows(problem.design) and not is_large
+    few_rows = stages.shares_inverse(problem.design, len(l1)) and not is_large
     in_rows = is_large or few_rows  # Then the unknowns are the residuals.
     ids = largest(urgency, sizes[-1])
 

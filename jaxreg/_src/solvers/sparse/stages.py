@@ -9,15 +9,15 @@ from jaxreg._src.solvers.sparse.problem import Problem, most_gathered
 # Steps on up to this many columns cost little beside a pass over X.
 _FIRST_CAPACITY = 256
 # Steps on the residual need an n × n inverse, but are several times fewer than proximal steps.
-# Up to the first number of rows they replace those steps in a dense fit. Up to the second they do
-# so in a sweep, and replace pivots as well.
-_CHEAP_INVERSE, _FEW_ROWS = 256, 128
+# Up to these numbers of rows they replace those steps in a dense fit, then in a sweep, and then
+# pivots as well.
+_CHEAP_INVERSE, _SHARED_INVERSE, _FEW_ROWS = 256, 200, 128
 _SLIGHT_RIDGE = 0.01
 
 
-def has_few_rows(design: Design) -> bool:
-    """Whether an n × n inverse costs only a few steps."""
-    return design.shape[0] <= _FEW_ROWS
+def shares_inverse(design: Design, lanes: int) -> bool:
+    """Whether this is a sweep whose steps act on the residual, however few columns are in use."""
+    return lanes > 1 and design.shape[0] <= _SHARED_INVERSE
 
 
 def keeps_too_many(problem: Problem, l1: Array, l2: Array) -> Array:
@@ -28,7 +28,7 @@ def keeps_too_many(problem: Problem, l1: Array, l2: Array) -> Array:
     """
     (n, p), (_, norms, cross, _) = problem.design.shape, problem.moments
     wanting, ridged = jnp.abs(cross) > l1, l2 > norms
-    if has_few_rows(problem.design) and p > most_gathered(problem.design):
+    if n <= _FEW_ROWS and p > most_gathered(problem.design):
         ridged |= jnp.all(~wanting | (l2 > _SLIGHT_RIDGE * norms))
     return jnp.sum(wanting & ridged) > n
 
