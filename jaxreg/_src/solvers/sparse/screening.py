@@ -145,9 +145,11 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
     found, slow = solve(part, l1[:, ids], l2[:, ids], state.pending, start)
 
     rounds = state.rounds + 1
-    # Steps that gave up on these columns would do so on the next.
-    if few_rows or (is_large and len(l1) == 1):
-        rounds = jnp.where(slow.any(), _MAX_ROUNDS, rounds)
+    if is_large and len(l1) == 1:  # Steps that gave up on these columns would do so on the next.
+        rounds = jnp.where(slow[0], _MAX_ROUNDS, rounds)
+    if few_rows:  # The same, but Newton steps are slow to admit more columns than rows.
+        is_sparse = jnp.count_nonzero(found.coef, axis=1).max() <= design.shape[0]
+        rounds = jnp.where(slow.any() & is_sparse, _MAX_ROUNDS, rounds)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
     pending = state.pending & ~problem.certify(point, l1, l2)[1]
