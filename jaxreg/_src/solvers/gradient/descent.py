@@ -36,7 +36,7 @@ def has_line_search(solver: optax.GradientTransformation, z: Array) -> bool:
     return optax.tree.get(jax.eval_shape(solver.init, z), "grad") is not None
 
 
-def initial_state(solver: optax.GradientTransformation, z: Array) -> Any:
+def _initial_state(solver: optax.GradientTransformation, z: Array) -> Any:
     """In the dtype of `z`: optax makes some of it in JAX's default float, which may be wider."""
 
     def cast(leaf: Any) -> Array:
@@ -46,7 +46,7 @@ def initial_state(solver: optax.GradientTransformation, z: Array) -> Any:
     return jax.tree.map(cast, solver.init(z))
 
 
-def typed_like(old: Any, new: Any) -> Any:
+def _typed_like(old: Any, new: Any) -> Any:
     """An optimiser's new state, in the dtypes of the old."""
     return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), old, new)
 
@@ -60,7 +60,7 @@ def descend(
 ) -> tuple[Visit, Array]:
     """Step until the gradient's norm is within `target`; return the best point and the steps."""
     optimiser = optax.with_extra_args_support(solver)
-    initial = initial_state(optimiser, start.z)
+    initial = _initial_state(optimiser, start.z)
     searches = has_line_search(solver, start.z)
 
     def value_fn(z: Array) -> Array:
@@ -74,7 +74,7 @@ def descend(
         update, memory = optimiser.update(
             gradient, state.optimiser, z, value=value, grad=gradient, value_fn=value_fn
         )
-        memory = typed_like(initial, memory)
+        memory = _typed_like(initial, memory)
         moved = z + update.astype(z.dtype)
         if searches:  # The search has already evaluated the point that it accepts.
             last = Visit(moved, optax.tree.get(memory, "value"), optax.tree.get(memory, "grad"))

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg.floats import ratio
+from jaxreg._src.solvers import saddle
 from jaxreg._src.solvers.gradient import newton
 from jaxreg._src.solvers.gradient.newton import Method, Run
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.survey import Bound, Slope, Survey, bound_by_prior, measure
+from jaxreg._src.solvers.solution import Penalty
 
 Move = Callable[[Slope, Array], tuple[Array, Array]]
 """`move(slope, dual)`: the move of the coefficients, and the dual at its end."""
@@ -29,8 +31,7 @@ class _State(NamedTuple):
 
 def is_needed(objective: Objective) -> bool:
     """Whether this is a ridge on more columns than rows."""
-    (n, p), l2 = objective.X.shape, objective.l2
-    return p > n and objective.l1 is None and l2 is not None and l2.ndim == 1
+    return saddle.serves(objective.X.shape, Penalty(l1=objective.l1, l2=objective.l2))
 
 
 def is_settled(objective: Objective, slope: Slope, lengths: Array, tol: Array) -> Array:

@@ -13,13 +13,12 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.floats import epsilon, ratio, row_units, worst
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.solvers import implicit, saddle
-from jaxreg._src.solvers.gradient import hessian
+from jaxreg._src.solvers import implicit
+from jaxreg._src.solvers.gradient import hessian, settling
 from jaxreg._src.solvers.gradient.hessian import Minimum
 from jaxreg._src.solvers.gradient.kernel import System, make_kernel, make_system
 from jaxreg._src.solvers.gradient.metric import weigh_by_curvature
 from jaxreg._src.solvers.gradient.objective import Objective
-from jaxreg._src.solvers.solution import Penalty
 
 
 class _Unknowns(NamedTuple):
@@ -44,7 +43,7 @@ class _Refinement(NamedTuple):
 def track(objective: Objective, point: Array) -> Array:
     """`point`, a minimiser of the objective, as a function of the objective's arrays."""
     minimum = hessian.minimum_at(objective, point)
-    if saddle.serves(objective.X.shape, Penalty(l1=objective.l1, l2=objective.l2)):
+    if settling.is_needed(objective):
         return implicit.with_derivative(_saddle_point, point, objective, minimum)
     return implicit.stationary_point(hessian.on_support, hessian.inverse, point, objective, minimum)
 
