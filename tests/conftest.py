@@ -22,6 +22,7 @@ QUICK = [
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK if jax.__version_info__ < (0, 11) else QUICK[:2]))
 # For the workers: BLAS's idle threads spin, and take the core of the worker beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They also share a GPU.
 gc.set_threshold(200_000, 50, 100)  # Tracing makes many objects, and few of them are garbage.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # A second run reuses the first's programs.
@@ -31,10 +32,21 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--as-accelerator", action="store_true", help="divide the work as for a GPU, on any device"
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of CI for its time; needs --slow")
+    config.addinivalue_line("markers", "cpu: about the steps or the memory that only a CPU takes")
+    if config.getoption("--as-accelerator"):
+        jax.default_backend = lambda: "gpu"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
+        pytest.skip("Accelerators divide the work differently.")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -9,7 +9,7 @@ import jaxreg
 from jaxreg._src.host import aligned_zeros
 from jaxreg._src.inputs import as_features
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Other devices must copy.")
+pytestmark = pytest.mark.cpu
 
 N, P = 2**21, 4
 

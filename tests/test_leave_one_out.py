@@ -189,7 +189,7 @@ def test_many_targets_and_penalties_equal_scikit_learn():
     assert_allclose(squares, peer.cv_results_, atol=1e-7)
 
 
-@pytest.mark.parametrize("folds", ["loo", 3])
+@pytest.mark.parametrize("folds", ["loo", pytest.param(3, marks=pytest.mark.cpu)])
 def test_a_sweep_holds_no_matrix_for_each_penalty(folds):
     X, y, _ = problem(60, 17)
 

@@ -27,11 +27,13 @@ WORK = {
 
 @pytest.mark.parametrize("name", WORK)
 def test_tall_data_are_not_copied(name):
-    X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(10**6, 50), (10**6,)])
+    n = 10**6 if jax.default_backend() == "cpu" else 10**7  # An accelerator's blocks are larger.
+    X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(n, 50), (n,)])
     plan = jax.jit(WORK[name]).lower(X, y).compile().memory_analysis()
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("name", ["least squares", slow("ridge sweep"), slow("evidence")])
 def test_a_batch_of_small_problems_is_not_copied(name):
     X, y = (jax.ShapeDtypeStruct((10**5, *shape), jnp.float32) for shape in [(200, 10), (200,)])
@@ -55,16 +57,13 @@ def copies_of_x(fit, grid):
     return plan.temp_size_in_bytes / (X.size * X.dtype.itemsize)
 
 
-on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only the CPU takes pieces.")
-
-
-@on_cpu
+@pytest.mark.cpu
 @pytest.mark.parametrize("fit", [jaxreg.ridge, jaxreg.lasso])
 def test_a_long_sweep_holds_less_than_one_more_x(fit):
     assert copies_of_x(fit, (10**4,)) < 1
 
 
-@on_cpu
+@pytest.mark.cpu
 def test_ten_folds_of_a_path_hold_less_than_one_more_x():
     def validate(X, y, scale):
         model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Laplace(scale=scale))
@@ -74,7 +73,7 @@ def test_ten_folds_of_a_path_hold_less_than_one_more_x():
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu
 def test_the_gradient_of_ten_folds_does_not_keep_their_rows():
     def validate(X, y, scale):
         return jaxreg.cross_validate(gaussian(1.0, scale), X, y, folds=10).mean
@@ -83,7 +82,7 @@ def test_the_gradient_of_ten_folds_does_not_keep_their_rows():
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu
 @pytest.mark.parametrize("grid", [(25, 40), (1_000,)])
 @pytest.mark.parametrize("prior", [priors.Normal, priors.Laplace])
 def test_a_long_optax_sweep_holds_one_more_x_and_a_few_copies_of_its_results(prior, grid):

@@ -34,7 +34,7 @@ def test_a_result_of_the_data_alone_is_not_batched_with_other_values():
     assert_allclose(gram, X[0].T @ X[0])
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only the CPU takes turns.")
+@pytest.mark.cpu
 def test_only_a_lane_that_repeats_the_one_before_is_spared():
     calls = []
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxreg._src.device import on_cpu
 from jaxreg._src.tracing import is_compiling
 
 _ALIGNMENT = 64
@@ -33,4 +34,4 @@ def gains_by_aligning(array: Any, dtype: DTypeLike) -> bool:
     if is_compiling():
         return False
     # XLA is the faster at reordering columns into rows.
-    return bool(array.flags.c_contiguous and jax.default_backend() == "cpu")
+    return bool(array.flags.c_contiguous and on_cpu())

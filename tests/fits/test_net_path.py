@@ -10,8 +10,8 @@ import jaxreg
 from jaxreg import Model, Status, likelihoods, priors
 
 N, P, LANES = 150, 65, 50
-# Proximal and Newton steps take about twice this many on these data.
-FEW_STEPS = 20
+# Proximal and Newton steps, which accelerators take, need about 45 on these data.
+FEW_STEPS = 20 if jax.default_backend() == "cpu" else 100
 
 path_of = jax.jit(jax.vmap(jaxreg.elastic_net, (None, None, 0, 0)))
 

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AxisType
 
+from jaxreg._src.device import PASS_ROOM, at_once, on_cpu
+
 T = TypeVar("T")
 
 # Elements in a block: it is centred, weighted and multiplied while it sits in the cache.
@@ -52,7 +54,8 @@ def map_shards(fn: Callable[[Rows], T], rows: Rows) -> T:
 
 def rows_per_block(n: int, p: int) -> int:
     """As many as fit the cache, but for tall data enough to outweigh adding up a p × p result."""
-    return min(max(_BLOCK_ELEMENTS // max(p, 1), 512 if n >= p else 64), 4096)
+    least = 64 if n < p else 512 if on_cpu() else 2048
+    return min(max(_BLOCK_ELEMENTS // max(p, 1), least), 4096)
 
 
 def sum_blocks(
@@ -74,6 +77,7 @@ def sum_blocks(
 def map_blocks(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> T:
     """`fn(rows)` without a copy of X, where each result has the rows on its second axis."""
     n = len(rows.y)
+    block_rows *= _blocks_at_once(fn, rows, block_rows)
     if n <= block_rows or shard_count(rows.X) > 1:
         return fn(rows)
     count = math.ceil(n / block_rows)
@@ -97,17 +101,44 @@ def _sum_shard(fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], li
     n = len(rows.y)
     if n <= limit:
         return fn(rows)
-    count = math.ceil(n / limit)
-    size = math.ceil(n / count)
+    abreast = _blocks_at_once(fn, rows, limit)
+    turns = math.ceil(n / (limit * abreast))
+    size = math.ceil(n / (turns * abreast))
 
     def block(index: Array) -> T:
         # The last block overlaps its neighbour rather than pad, which would copy X.
         start = jnp.minimum(index * size, n - size)
         part = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
-        if n % size:
+        if turns * abreast * size > n:
             fresh = start + jnp.arange(size) >= index * size
             part = part._replace(weights=jnp.where(fresh, part.weights_or_ones, 0))
         return fn(part)
 
-    zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(block, jnp.int32(0)))
-    return lax.fori_loop(0, count, lambda index, total: add(total, block(index)), zero)
+    def turn(index: Array) -> T:
+        if abreast == 1:
+            return block(index)
+        # One longer block would be as fast, but its sums would round more.
+        return _added_up(jax.vmap(block)(index * abreast + jnp.arange(abreast)), add)
+
+    zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(turn, jnp.int32(0)))
+    return lax.fori_loop(0, turns, lambda index, total: add(total, turn(index)), zero)
+
+
+def _blocks_at_once(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> int:
+    """A power of two, set by the largest array that `fn` makes: in a sweep, that is not of X."""
+    if on_cpu() or len(rows.y) <= block_rows:
+        return 1
+    traced = jax.make_jaxpr(lambda: fn(jax.tree.map(lambda a: a[:block_rows], rows)))()
+    largest = max(made.aval.size for step in traced.eqns for made in step.outvars)
+    needed = math.ceil(math.log2(len(rows.y) / block_rows))
+    return int(2 ** min(needed, at_once(largest, PASS_ROOM).bit_length() - 1))
+
+
+def _added_up(parts: T, add: Callable[[T, T], T]) -> T:
+    """The sum along a leading axis, whose length is a power of two."""
+    if add is _add:
+        return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
+    while len(jax.tree.leaves(parts)[0]) > 1:
+        halves = [jax.tree.map(lambda leaf, i=i: leaf[i::2], parts) for i in (0, 1)]
+        parts = jax.vmap(add)(*halves)
+    return jax.tree.map(lambda leaf: leaf[0], parts)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.device import on_cpu
 from jaxreg._src.linalg.blocks import Rows, map_shards
 
 # On longer rows, XLA's reduction for the CPU takes ten to twenty times as long for each element.
@@ -63,6 +64,8 @@ def _sum_shard(terms: Terms, rows: Rows) -> list[Array]:
     def per_column(sums: list[Array]) -> list[Array]:
         return [part if len(part) == p else part.reshape(-1, p).sum(axis=0) for part in sums]
 
+    if not on_cpu():
+        return per_column([term.sum(axis=0) for term in terms(rows)])
     if n * p <= _FEW_ELEMENTS or n < 2 * _GROUP or p == 1:
         whole = terms(rows)
         is_few = n <= _FEW_ROWS

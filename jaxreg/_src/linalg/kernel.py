@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.device import PASS_ROOM, at_once
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.linalg.tiles import Tiles, lower_tiles, mirror, strips_of
@@ -15,8 +16,8 @@ _BLOCK_COLUMNS = 500
 
 def row_products(design: Design, scale: Array) -> Array:
     """`ZZᵀ`, where Z is the standardised X times `scale`, a block of columns at a time."""
-    (X, _, weights), p = design.rows, design.shape[1]
-    count = math.ceil(p / _BLOCK_COLUMNS)
+    (X, _, weights), (n, p) = design.rows, design.shape
+    count = math.ceil(p / (_BLOCK_COLUMNS * at_once(n * _BLOCK_COLUMNS, PASS_ROOM)))
     size = math.ceil(p / count)
 
     def block(index: Array) -> Tiles:

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.device import BATCH_ROOM, on_cpu
+
 T = TypeVar("T")
 
 SPARE_ELEMENTS = 2**21
@@ -16,13 +18,17 @@ SPARE_ELEMENTS = 2**21
 
 def lanes_that_fit(X: Array, each: int, spare: int = SPARE_ELEMENTS) -> int:
     """How many lanes, each holding `each` numbers, fit in half the room of X or in `spare`."""
-    return max(max(X.size // 2, spare) // each, 1)
+    return max(max(X.size // 2, spare if on_cpu() else BATCH_ROOM) // each, 1)
 
 
 def may_loop(args: Any) -> bool:
-    """A loop would gather the shards of a batch, or leave most of an accelerator idle."""
-    sharded = any(jax.typeof(leaf).sharding.mesh.size > 1 for leaf in jax.tree.leaves(args))
-    return not sharded and jax.default_backend() == "cpu"
+    """Whether a batch may go one by one, which would leave most of an accelerator idle."""
+    return on_cpu() and not _is_sharded(args)
+
+
+def _is_sharded(args: Any) -> bool:
+    """Any loop would gather the shards of a batch."""
+    return any(jax.typeof(leaf).sharding.mesh.size > 1 for leaf in jax.tree.leaves(args))
 
 
 def taken(take: Callable[[Array], Array], args: tuple[Any, ...], batched: list[Any]) -> Any:
@@ -40,7 +46,7 @@ def in_pieces(
     together: Callable[..., T], args: tuple[Any, ...], batched: list[Any], size: int, limit: int
 ) -> T:
     """`together(*args)`, on at most `limit` of the `size` problems at a time."""
-    if size <= limit or not may_loop(args):
+    if size <= limit or _is_sharded(args):
         return together(*args)
     count = math.ceil(size / limit)
     length = math.ceil(size / count)

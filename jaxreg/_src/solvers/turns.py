@@ -1,5 +1,6 @@
 """Rules that make a `vmap` a loop, over batches that stay in the cache or bound the memory."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.extend import core
 
+from jaxreg._src.device import at_once, on_cpu
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.batching import axes_of, of_no_lanes
@@ -38,7 +40,7 @@ def in_cache(compute: Callable[[], T], X: Array, lanes: int | None = None) -> T:
     def run(X: Array, arrays: list[Array]) -> Any:
         return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, arrays))()
 
-    mapped = _within(run, problems_per_batch(X), lanes)
+    mapped = _within(run, max(problems_per_batch(X), at_once(X.size)), lanes)
     leaves = mapped(*lax.stop_gradient((X, list(traced.consts))))
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)  # type: ignore[no-any-return]
 
@@ -96,24 +98,32 @@ def in_turn(
 
     In one batch every problem waits for the slowest, and large ones push each other out of the
     cache. Arguments that `vmap` does not batch stay shared. Batches map `among_many`, if given.
+    An accelerator takes as many as it has room for.
     """
     looped = custom_vmap(fn)
 
     @looped.def_vmap
     @highest_precision
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
+        limit = batch_size if on_cpu() else at_once(_largest(args, batched))
         if size == 0:
             result = of_no_lanes(fn, batched, *args)
-        elif batch_size is None:
+        elif limit is None:
             result = lax.map(
                 lambda i: looped(*taken(lambda leaf: leaf[i], args, batched)), jnp.arange(size)
             )
         else:
             together = jax.vmap(among_many or fn, tuple(axes_of(batched, 0)))
-            result = in_pieces(together, args, batched, size, batch_size)
+            result = in_pieces(together, args, batched, size, limit)
         return result, jax.tree.map(lambda _: True, result)
 
     return looped  # type: ignore[no-any-return,unused-ignore]
+
+
+def _largest(args: tuple[Any, ...], batched: list[Any]) -> int:
+    """The size of one problem's largest array. It may come to hold a copy of a shared one."""
+    leaves = zip(*map(jax.tree.leaves, (args, batched)), strict=True)
+    return max(math.prod(leaf.shape[flag:]) for leaf, flag in leaves)
 
 
 def apart(fn: Callable[..., T], X: Array, *args: Any) -> T:
@@ -137,8 +147,11 @@ def apart(fn: Callable[..., T], X: Array, *args: Any) -> T:
             result = lax.cond(lane_max(differs), lambda: solve(i), lambda: last)
             return result, result
 
-        if batched[0] or size <= 1 or not may_loop(args):
-            result = jax.vmap(fn, tuple(axes_of(batched[1:], 0)), axis_size=size)(*args[1:])
+        together = jax.vmap(lambda _, *args: fn(*args), tuple(axes_of(batched, 0)))
+        if batched[0] or size <= 1:
+            result = together(*args)
+        elif not may_loop(args):
+            result = in_pieces(together, args, batched, size, at_once(X.size))
         else:
             lanes = jnp.arange(size)
             blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, lanes[0]))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.device import own_kernel
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Units, column_moments, gram_moments
@@ -34,7 +35,7 @@ class Metric(NamedTuple):
         """The move of the point for whitened coordinates `z`."""
         coef = self.root @ z[:-1] if self.root.ndim == 2 else self.root * z[:-1]
         coef = coef if self.basis is None else self.basis @ coef
-        return jnp.append(coef, self.level_root * z[-1] - self.mean @ coef)
+        return jnp.append(coef, self.level_root * z[-1] - own_kernel(self.mean @ coef))
 
     def whiten(self, gradient: Array) -> Array:
         """A gradient in whitened coordinates: the transpose of `move`."""
@@ -131,7 +132,8 @@ def _diagonal_root(
     def curvature_times(z: Array) -> Array:
         # Centred after the products, so that the lanes of a sweep share X.
         coef, mean = root * z / unit, design.x_units.low
-        image = objective.pull_back(curvature * objective.effect(jnp.append(coef, -mean @ coef)))
+        level = own_kernel(-mean @ coef)
+        image = objective.pull_back(curvature * objective.effect(jnp.append(coef, level)))
         return root * ((image[:-1] - image[-1] * mean) / unit + prior * root * z)
 
     conditioning = Conditioning(jnp.sqrt(norms) * unit, 1.0, 0, jnp.where(root > 0, 0, point[:-1]))

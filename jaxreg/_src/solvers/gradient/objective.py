@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.device import own_kernel
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.columns import column_sums
 from jaxreg._src.linalg.design import Units
@@ -63,7 +64,7 @@ class Objective:
         """The transpose of `effect`."""
         X, shift, rows = self.X, self.shift, self._present(rows)
         product = rows @ X if shift is None else centred.correlate(X, shift, rows)
-        return jnp.append(product, rows.sum())
+        return jnp.append(product, own_kernel(rows.sum()))
 
     def mean_squares(self) -> Array:
         """Of the columns in those units, weighted."""
