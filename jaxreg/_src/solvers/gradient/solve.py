@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.solvers.gradient import kernel_newton, settling, sparse_newton
+from jaxreg._src.solvers.gradient import dependence, kernel_newton, settling, sparse_newton
 from jaxreg._src.solvers.gradient.descent import descend, has_line_search
 from jaxreg._src.solvers.gradient.line_search import BRACKETING
 from jaxreg._src.solvers.gradient.metric import is_diagonal
@@ -114,6 +114,10 @@ def minimise(
             unsure = (status == Status.OK) & ~settled
             status, due = jnp.where(unsure, jnp.int32(Status.MAX_STEPS), status), due | unsure
             going |= unsure & (newton is not None) & ~progress.after_newton
+        elif not objective.flat:
+            done = (status == Status.OK) | (status == Status.RANK_DEFICIENT)
+            point = dependence.resolve(objective, slope, here, reachable, done)
+            progress = progress._replace(point=point)
         going &= progress.steps < max_steps
         going &= (progress.short_rounds < _MAX_SHORT_ROUNDS) & (progress.chases < 2 * _MAX_CHASES)
         # Under vmap every lane advances, so one that has stopped is given no steps to take.

@@ -55,6 +55,7 @@ class Survey(NamedTuple):
     eta: Array
     metric: Metric
     lengths: Array  # of the columns, weighted by curvature
+    inflation: Array | float  # of their variances, at worst
     nullity: Array | int
     newton: Array  # the Newton step or, with an L1 term, the proximal gradient step
     size: Array
@@ -106,6 +107,7 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
         eta,
         metric,
         columns.lengths,
+        columns.inflation,
         columns.nullity,
         newton,
         size,
