@@ -69,7 +69,8 @@ def assert_optimal(model, X, y, fit, weights=ONES, tol=1e-6):
     root = np.linalg.cholesky(hessian[np.ix_(free, free)])
 
     assert fit.ok
-    assert np.linalg.norm(np.linalg.solve(root, slope[free])) < tol
+    distance = np.linalg.norm(np.linalg.solve(root, slope[free]))
+    assert distance < tol, distance
     assert (np.abs(slope[:-1]) <= l1 * (1 + tol))[~free[:-1]].all()
 
 

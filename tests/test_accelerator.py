@@ -83,7 +83,7 @@ def test_the_triangle_of_many_blocks_is_that_of_all_rows():
     assert_allclose(np.abs(jax.jit(data_triangle)(design)), np.abs(expected), atol=1e-10)
 
 
-@pytest.mark.parametrize("shape", [(300, 70), slow((40, 300)), slow((1_000, 400))])
+@pytest.mark.parametrize("shape", [(300, 70), slow((40, 300)), slow((1_000, 520))])
 @pytest.mark.parametrize("ridge", [None, slow(0.5)])
 @pytest.mark.parametrize("shares", [[0.5, 0.1, 0.02], slow([0.05])])
 def test_large_sparse_problems_side_by_side_are_each_solved(shape, ridge, shares):

@@ -196,7 +196,7 @@ def test_the_gradient_in_every_input_equals_finite_differences():
 
 @pytest.mark.slow
 def test_sharded_rows_give_the_same_folds():
-    mesh = jax.make_mesh((2,), ("rows",))
+    mesh = jax.make_mesh((2,), ("rows",), devices=jax.devices("cpu"))
     sharded = jax.device_put((X, Y, W), NamedSharding(mesh, PartitionSpec("rows")))
     assert_refits(validate(*sharded), *masks_of(KFold(4)))
 

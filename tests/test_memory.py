@@ -42,6 +42,7 @@ def test_a_batch_of_small_problems_is_not_copied(name):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_one_lasso_on_wide_data_does_not_copy_them():
     X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(200, 10**5), (200,)])
     plan = jax.jit(jaxreg.lasso).lower(X, y, 1.0).compile().memory_analysis()

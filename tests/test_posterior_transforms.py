@@ -92,7 +92,7 @@ def test_each_lane_of_a_sweep_is_its_own_posterior_or_is_invalid():
 def test_sharded_rows_give_the_same_answer_and_gradient_and_stay_where_they_are(kind):
     X, y, weights = rows((404, 3))
     X[:, 2] = X[:, 1] + 1e-3 * X[:, 2]  # This takes the path that reads the rows twice.
-    mesh = jax.make_mesh((4,), ("rows",), axis_types=(kind,))
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(kind,), devices=jax.devices("cpu"))
     sharded = jax.device_put((X, y, weights), NamedSharding(mesh, PartitionSpec("rows")))
 
     def evidence(X, y, weights):

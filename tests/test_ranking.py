@@ -18,6 +18,7 @@ def test_flags_come_first_in_their_own_order():
     assert_array_equal(largest(np.array([False, True, False, True]), 4), [1, 3, 0, 2])
 
 
+@pytest.mark.cpu
 def test_a_full_ranking_compiles_no_sort():
     program = jax.jit(lambda values: largest(values, 40)).lower(np.zeros(40)).compile()
     assert " sort(" not in program.as_text()

@@ -69,6 +69,8 @@ def test_one_fit_from_any_start(kind, make, shape, dtype):
     X *= np.geomspace(0.7, 1.4, X.shape[1])
     X[:, 5] = 7
     X, y, tol = X.astype(dtype), y.astype(dtype), 1e-6 if dtype is np.float64 else 1e-2
+    if jax.default_backend() != "cpu":  # L-BFGS stops further off than the CPU's steps do.
+        tol = max(tol, 1e-5)
     model = make(kind, dtype(1e-3 * largest_l1(X, y)))
     cold = fit_with_holes(model, X, y)
     level = cold.intercept if model.intercept else None

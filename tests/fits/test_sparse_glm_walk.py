@@ -64,10 +64,12 @@ def test_each_lane_is_optimal_after_a_few_steps(kind, make, shape, dtype):
         fits, tol = sweep(X, y.astype(dtype), l1), 1e-6 if dtype is np.float64 else 1e-2
         for i, strength in enumerate(l1):
             assert_optimal(make(kind, strength), X, y, lane(fits, i), weights_for(X), tol)
-        assert fits.steps.mean() < 12
+        if jax.default_backend() == "cpu":  # Elsewhere the lanes go side by side.
+            assert fits.steps.mean() < 12
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_of_two_equal_columns_only_one_is_used():
     X, y = draw("logistic", *WIDE)
     X[:, 1::2] = X[:, ::2]

@@ -54,8 +54,7 @@ def map_shards(fn: Callable[[Rows], T], rows: Rows) -> T:
 
 def rows_per_block(n: int, p: int) -> int:
     """As many as fit the cache, but for tall data enough to outweigh adding up a p × p result."""
-    least = 64 if n < p else 512 if on_cpu() else 2048
-    return min(max(_BLOCK_ELEMENTS // max(p, 1), least), 4096)
+    return min(max(_BLOCK_ELEMENTS // max(p, 1), 512 if n >= p else 64), 4096)
 
 
 def sum_blocks(

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._src.device import on_cpu
+
 Tiles = list[list[Array]]
 
 
@@ -13,7 +15,8 @@ def strips_of(Z: Array) -> list[Array]:
     """The rows of Z in a few strips, each stored once to serve as either factor of a tile."""
     p = len(Z)
     # Even small tiles pay, since they run side by side where one small product takes one thread.
-    count = 1 if p < 32 else 2 if p <= 64 else 3 if p < 256 else 4
+    # On a GPU one product takes no longer than its tiles, and compiles sooner.
+    count = 1 if p < 32 or not on_cpu() else 2 if p <= 64 else 3 if p < 256 else 4
     width = 8 * math.ceil(max(p, 1) / count / 8)  # Whole vector registers.
     # Left to itself, XLA would fold a transposed Z into a much slower form of the product.
     return [lax.optimization_barrier(Z[i * width : (i + 1) * width]) for i in range(count)]

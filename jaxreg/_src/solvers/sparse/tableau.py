@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.device import on_cpu
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import lane_max
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 # Rank-one updates wait until this many can be applied by one matrix product.
 _HELD_UPDATES = 32
+# Up to here, a GPU updates the matrix sooner than it launches the kernels that hold an update.
+_QUICK_ON_ACCELERATOR = 512
 
 
 class Update(NamedTuple):
@@ -74,7 +77,7 @@ class Swept(NamedTuple):
 def swept(matrix: Array) -> Swept:
     """This matrix, ready for pivots."""
     blank = jnp.zeros((_HELD_UPDATES, len(matrix)), matrix.dtype)
-    is_large = len(matrix) > 2 * _HELD_UPDATES
+    is_large = len(matrix) > (2 * _HELD_UPDATES if on_cpu() else _QUICK_ON_ACCELERATOR)
     return Swept(matrix, Update(blank, blank[:, 0]) if is_large else None, jnp.int32(0))
 
 
