@@ -124,3 +124,12 @@ def test_a_logistic_sweep_on_many_blocks_agrees_with_scikit_learn():
     peers = [LogisticRegression(C=s * s, solver="newton-cholesky", tol=1e-12) for s in scales]
     expected = [peer.fit(X, y > 0).coef_[0] for peer in peers]
     assert_allclose(jax.vmap(fit)(scales).coef, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(300, 70), slow((40, 300))])
+def test_derivatives_of_a_path_side_by_side_agree_with_differences(shape):
+    X, y = sparse_signal(*shape)
+    l1 = len(y) * np.array([0.5, 0.1, 0.02])
+    sizes = jax.jit(jax.vmap(lambda l1: jnp.square(jaxreg.lasso(X, y, l1).coef).sum()))
+    expected = (sizes(l1 + 1e-6) - sizes(l1 - 1e-6)) / 2e-6
+    assert_allclose(jax.grad(lambda l1: sizes(l1).sum())(l1), expected, rtol=1e-5)

@@ -11,7 +11,6 @@ import optax
 from jax import Array, lax
 
 from jaxreg._src.densities.model import Model
-from jaxreg._src.device import at_once
 from jaxreg._src.fits import terms
 from jaxreg._src.fits.fit import estimate
 from jaxreg._src.inputs import Data
@@ -22,7 +21,7 @@ from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.selection.folds import Folds, LeaveOneOut, Partition
 from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.leave_one_out.solve import leave_one_out
-from jaxreg._src.solvers.pieces import in_pieces
+from jaxreg._src.solvers.pieces import each_lane
 from jaxreg._src.solvers.solution import Penalty, Solution
 
 # A gradient keeps a few copies of X for each fold. Past this many numbers it fits them again.
@@ -53,14 +52,10 @@ def predict(
 
 
 def _each_fold(compute: Callable[[Array], T], data: Data, folds: Folds) -> T:
-    """The folds' results, stacked. A CPU takes them one by one."""
+    """A `vmap` over the penalty reaches the solver as one path for each fold."""
     if len(folds) * data.X.size > _KEPT_ELEMENTS:
         compute = jax.checkpoint(compute, prevent_cse=False)
-    ids, limit = jnp.arange(len(folds)), at_once(data.X.size)
-    if limit > 1 and shard_count(data.X) == 1:
-        return in_pieces(jax.vmap(compute), (ids,), [True], len(folds), limit)
-    results: T = lax.map(compute, ids)
-    return results
+    return each_lane(compute, jnp.arange(len(folds)), data.X)
 
 
 def _predict_after(fits: Solution, data: Data, folds: Partition) -> Array:

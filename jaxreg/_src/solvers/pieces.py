@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.device import BATCH_ROOM, on_cpu
+from jaxreg._src.device import BATCH_ROOM, at_once, on_cpu
 
 T = TypeVar("T")
 
@@ -34,6 +34,14 @@ def _is_sharded(args: Any) -> bool:
 def taken(take: Callable[[Array], Array], args: tuple[Any, ...], batched: list[Any]) -> Any:
     """The arguments, with `take` applied to those that are batched."""
     return jax.tree.map(lambda leaf, flag: take(leaf) if flag else leaf, list(args), batched)
+
+
+def each_lane(compute: Callable[[Any], T], lanes: Any, X: Array) -> T:
+    """`lax.map`, but an accelerator takes as many lanes at once as it has room for copies of X."""
+    limit, size = at_once(X.size), len(jax.tree.leaves(lanes)[0])
+    if min(limit, size) <= 1 or _is_sharded(X):
+        return lax.map(compute, lanes)  # type: ignore[no-any-return]
+    return lanes_in_pieces(lambda _, own: jax.vmap(compute)(own), None, lanes, limit)
 
 
 def lanes_in_pieces(solve: Callable[[Any, Any], T], data: Any, lanes: Any, limit: int) -> T:

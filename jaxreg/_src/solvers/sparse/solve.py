@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,7 +24,7 @@ from jaxreg._src.linalg.design import (
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.solvers.batching import by_shape, sweepable
-from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
+from jaxreg._src.solvers.pieces import each_lane, lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits, Solution, blank_solution
 from jaxreg._src.solvers.sparse import (
     homotopy,
@@ -211,8 +210,7 @@ def _inverse(
 
     def solve_lanes(design: Design, known: Moments | None, *lanes: Array) -> Array:
         moments = known or column_moments(design)
-        result: Array = jax.lax.map(lambda lane: solve_on(design, moments, *lane), lanes)
-        return result
+        return each_lane(lambda lane: solve_on(design, moments, *lane), lanes, design.rows.X)
 
     solve_all = in_turn(solve_lanes, _problems_per_batch(len(unit)))
     l2 = _standard_l2(design, l2, vectors)
