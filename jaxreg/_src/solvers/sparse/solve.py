@@ -100,7 +100,7 @@ def _solve_problem(design: Design, known: Moments | None, limits: Limits, lanes:
     if moments.gram is None:
         return _solve_lanes(problem, lanes)
     # Each piece walks the path from its top, which costs about as much as p lanes do.
-    limit = max(lanes_that_fit(design.rows.X, 10 * p), p)
+    limit = max(lanes_that_fit(design.rows.X, (5 if lanes.from_zero else 10) * p), p)
     return lanes_in_pieces(_solve_lanes, problem, lanes, limit)
 
 
