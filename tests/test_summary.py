@@ -46,6 +46,22 @@ def test_merging_is_exact_in_any_order_and_at_any_offset(dtype):
         assert_allclose(post.log_evidence, expected.log_evidence, rtol=100 * eps)
 
 
+def test_a_weak_prior_shares_the_effect_among_dependent_columns(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((600, 8)).astype(dtype)
+    X[:, :4], X[:, 5] = np.eye(4)[rng.integers(4, size=600)], X[:, 4]
+    y = (X @ np.arange(8) + 3 * rng.standard_normal(600)).astype(dtype)
+    centred = X.astype(float) - X.mean(axis=0, dtype=float)
+    least_norm = np.linalg.pinv(centred, rcond=1e-10) @ y
+    parts = map(summarize, np.split(X, 20), np.split(y, 20))
+    summary, eps = functools.reduce(Summary.merge, parts), np.finfo(dtype).eps
+    model = gaussian(1.0, eps**-0.5)
+    post = summary.posterior(model)
+    assert_allclose(summary.fit(model).coef, least_norm, atol=1e4 * eps)
+    assert_allclose(post.mean.coef, least_norm, atol=1e4 * eps)
+    assert_allclose(post.log_evidence, jaxreg.posterior(model, X, y).log_evidence, rtol=1e3 * eps)
+
+
 def test_the_summary_of_no_rows_is_the_identity(dtype):
     summary, empty = part(0, 30, X + 1e3), summarize(X[:0], Y[:0])
     assert_same(part(0, 0), empty)

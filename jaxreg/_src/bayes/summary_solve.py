@@ -16,7 +16,7 @@ from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import make_design
 from jaxreg._src.linalg.floats import inverse_root, power_of_two
 from jaxreg._src.linalg.roots import hessian_root, valued
-from jaxreg._src.linalg.scatter import Scatter, about_origin
+from jaxreg._src.linalg.scatter import Scatter, about_origin, without_phantoms
 from jaxreg._src.linalg.spread import Spread, dense_spread
 from jaxreg._src.pytree import pytree
 from jaxreg._src.solvers import squares
@@ -25,7 +25,7 @@ from jaxreg._src.solvers.solution import Limits, Penalty, Solution
 
 def estimate(model: Model, rows: Scatter, limits: Limits) -> Solution:
     """The MAP estimate of a checked model whose likelihood is Normal, with one scale."""
-    rows = rows if model.intercept else about_origin(rows)
+    rows = without_phantoms(rows if model.intercept else about_origin(rows))
     scale = model.likelihood.scale  # type: ignore[attr-defined]
     if terms.has_penalty(model.prior):
         return _solve(rows, terms.penalty_of(model.prior, scale), limits)
@@ -36,7 +36,7 @@ def estimate(model: Model, rows: Scatter, limits: Limits) -> Solution:
 
 def solve_scatter(model: Model, rows: Scatter) -> Solved:
     """The mean and the spread of a checked conjugate model."""
-    rows = rows if model.intercept else about_origin(rows)
+    rows = without_phantoms(rows if model.intercept else about_origin(rows))
     scale = model.likelihood.scale  # type: ignore[attr-defined]
     penalty = terms.penalty_of(model.prior, scale)
     solution = _solve(rows, penalty, Limits())

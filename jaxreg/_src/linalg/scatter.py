@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import symmetric
+from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
+from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio, two_sum
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.roots import (
@@ -121,6 +122,32 @@ def reweight(rows: Scatter, factor: Array) -> Scatter:
         root_low=rows.root_low * root_factor,
         scatter=rows.scatter * factor,
     )
+
+
+def without_phantoms(rows: Scatter) -> Scatter:
+    """The same rows, with y's part along each dependence of the columns moved to the residual.
+
+    There the root of X is rounding where it should be zero. A weak prior would let that rounding
+    explain y, with coefficients of any size.
+    """
+    root = lax.stop_gradient(rows.root)
+    X, y = root[:-1, :-1], root[:-1, -1]
+    if not len(X):
+        return rows
+    X /= power_of_two(jnp.abs(X).max(axis=0))  # Squares could overflow.
+    X = ratio(X, jnp.linalg.norm(X, axis=0))
+
+    def moved() -> Array:
+        left, singular, _ = lapack.svd(X)
+        phantom = jnp.where(singular < rank_cutoff(X), y @ left, 0)
+        rest = jnp.append(phantom, root[-1, -1])
+        size = power_of_two(jnp.abs(rest).max())
+        return jnp.append(y - left @ phantom, size * jnp.linalg.norm(rest / size))
+
+    # Large multipliers in a dependence raise its pivot above its singular value.
+    is_dependent = (jnp.abs(jnp.diagonal(X)) < epsilon(X) ** 0.5) & X.any(axis=0)
+    column = when(is_dependent.any() & jnp.isfinite(root).all(), moved, root[:, -1])
+    return rows._replace(root=root.at[:, -1].set(column))
 
 
 def about_origin(rows: Scatter) -> Scatter:
