@@ -62,6 +62,14 @@ def release_programs():
     jax.clear_caches()
 
 
+@pytest.fixture(scope="module")
+def as_accelerator():
+    """Divide the work as for a GPU. Programs do not notice, so it lasts until they are released."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        yield
+
+
 @pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])
 def dtype(request):
     """Run a test in each of JAX's two modes, and give it that mode's float dtype."""

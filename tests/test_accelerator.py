@@ -18,20 +18,15 @@ from jaxreg._src.linalg.design import make_design
 from jaxreg._src.linalg.roots import data_triangle
 from jaxreg._src.solvers.turns import apart, in_turn
 
-
-@pytest.fixture(autouse=True, scope="module")
-def as_accelerator():
-    """Compiled programs do not notice the change, but conftest.py drops them after each module."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax, "default_backend", lambda: "gpu")
-        yield
+pytestmark = pytest.mark.usefixtures("as_accelerator")
 
 
 @pytest.mark.parametrize("cpu", ["cpu", jax.devices("cpu")[0]], ids=["name", "device"])
 def test_choosing_the_cpu_beside_an_accelerator_divides_the_work_for_the_cpu(cpu):
-    assert not device.on_cpu()
+    traced = jax.jit(device.on_cpu)
+    assert not traced()
     with jax.default_device(cpu):
-        assert device.on_cpu()
+        assert traced()
 
 
 @pytest.mark.parametrize("n", [10, 11, 40, 41, 129, 161])

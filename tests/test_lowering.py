@@ -11,6 +11,8 @@ import pytest
 import jaxreg
 from jaxreg import Model, bases, likelihoods, priors
 
+pytestmark = pytest.mark.usefixtures("as_accelerator")
+
 TALL, WIDE = (41, 6), (23, 300)
 GRID = np.array([0.5, 1, 2], np.float32)
 

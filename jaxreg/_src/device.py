@@ -14,7 +14,7 @@ PASS_ROOM = 2**22
 
 
 def on_cpu() -> bool:
-    """Whether JAX's default device is a CPU. Only speed and memory may depend on this."""
+    """Whether JAX's default device is a CPU."""
     chosen = jax.default_device.value or jax.default_backend()
     return getattr(chosen, "platform", chosen) == "cpu"
 

@@ -116,7 +116,7 @@ def _sum_shard(fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], li
     def turn(index: Array) -> T:
         if abreast == 1:
             return block(index)
-        # One longer block would be as fast, but its sums would round more.
+        # The sums of one longer block would round more, which float32 cannot afford.
         return _added_up(jax.vmap(block)(index * abreast + jnp.arange(abreast)), add)
 
     zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(turn, jnp.int32(0)))
