@@ -19,6 +19,7 @@ nav:
   - Precision and failure: precision.md
   - Scale: scale.md
   - Performance: performance.md
+  - GPU and TPU: accelerators.md
   - Architecture: architecture.md
   - API reference: api.md
 

@@ -1,4 +1,4 @@
-"""Time jaxreg beside its peers, and write the results into docs/performance.md."""
+"""Time jaxreg beside its peers, and write the results into the manual."""
 
 import argparse
 import contextlib
@@ -21,6 +21,7 @@ from benchmarks.peers import external
 from benchmarks.run import probe, run_case
 
 ROOT = Path(__file__).resolve().parents[1]
+_PAGES = {"full": "performance.md", "accelerator": "accelerators.md"}
 _PACKAGES = "jaxreg jax optax numpy scipy scikit-learn statsmodels celer skglm himalaya".split()  # noqa: SIM905
 
 
@@ -64,8 +65,7 @@ def parse(argv):
     args.cases = [name for name in CASES if any(name in names for names in matches.values())]
     if args.results is None and args.size != "tiny":
         args.results = ROOT / "benchmarks" / "results" / f"{args.size}.json"
-        if args.size == "full":
-            args.page = args.page or ROOT / "docs" / "performance.md"
+        args.page = args.page or ROOT / "docs" / _PAGES[args.size]
     if args.render and not (args.results and args.results.exists()):
         parser.error("There are no saved results to render. Run the benchmarks first.")
     return args
@@ -78,6 +78,8 @@ def attempt(name, size):
     except Exception:
         traceback.print_exc()
         record = {"table": "failed", "title": case.title, "ok": False}
+    if size == "accelerator":  # The targets compare a CPU with a CPU.
+        record["target"] = None
     verdict = "done" if record["ok"] else "FAILED"
     print(f"{name}: {verdict} in {time.perf_counter() - start:.0f} s", file=sys.stderr)
     return record
@@ -103,6 +105,7 @@ def versions():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
     others = {"glmnet": external.glmnet.version, "adelie": external.adelie.version}
+    others["XLA_FLAGS"] = os.environ.get("XLA_FLAGS")
     return found | {name: version for name, version in others.items() if version}
 
 

@@ -102,7 +102,9 @@ def evidence_scales(problem):
         coef, effective = cross / shrunk, (eigenvalues / shrunk).sum(axis=-1)
         misfit = total - (coef * (2 * cross - eigenvalues * coef)).sum(axis=-1)
         noise, prior = misfit / (y.shape[-1] - effective), _squares(coef) / effective
-        ratio = noise / prior
+        last, ratio = ratio, noise / prior
+        if np.allclose(ratio, last, rtol=1e-13, atol=0):
+            break
     return lambda scales: np.abs(np.stack(scales) / np.sqrt([noise, prior]) - 1).max()
 
 

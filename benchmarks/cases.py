@@ -15,10 +15,14 @@ class Size(NamedTuple):
     streamed_rows: int
 
 
+_ON_ACCELERATOR = (
+    *("lasso-tall", "lasso-wide", "lasso-small", "lasso-folds", "net-tall", "one-lasso-wide"),
+    *("loo-tall", "least-squares", "logistic", "xl-*"),
+)
 SIZES = {
     "tiny": Size(("lasso-diabetes", "gradient-ridge", "stream"), 0.02, 5, 200_000),
     "full": Size(("[!x]*",), 2, 15, 10**8),  # All but the accelerator's.
-    "accelerator": Size(("xl-*",), 2, 300, 10**8),
+    "accelerator": Size(_ON_ACCELERATOR, 0.4, 60, 10**8),
 }
 
 
@@ -181,7 +185,9 @@ CASES = {
     "gradient-logistic": _gradient(*_LOGISTIC[:2], _shrunk_classes, _labelled),
     "stream": Case("stream", "Streamed least squares"),
     "xl-path": _headline(*_PATH, _made(10**6, 1_000), beside_gram=True),
-    "xl-grid": _headline(*_PATH[:2], _fine_l1, _tall),
-    "xl-lasso": _headline(*_MANY_LASSO, _million),
-    "xl-evidence": _headline(*_MANY_EVIDENCE, _million),
+    "xl-grid": _headline(
+        "LASSO path of 10,000 penalties", tasks.LASSO_PATH, _fine_l1, _tall, every_way=False
+    ),
+    "xl-lasso": _headline(*_MANY_LASSO, _million, every_way=False),
+    "xl-evidence": _headline(*_MANY_EVIDENCE, _million, every_way=False),
 }

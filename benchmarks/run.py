@@ -3,9 +3,12 @@
 import contextlib
 import importlib
 import multiprocessing
+import pickle
+import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -64,10 +67,19 @@ def probe(name, *args, **options):
 def _fresh_process():
     """Like `probe`, for several calls to one process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda *args, **options: pool.submit(_probe, *args, **options).result()
+
+        def call(name, *args, **options):
+            with tempfile.NamedTemporaryFile() as file:  # The pool's pipe takes twice as long.
+                pickle.dump(args, file, protocol=5)
+                file.flush()
+                return pool.submit(_probe, name, Path(file.name), **options).result()
+
+        yield call
 
 
-def _probe(name, *args, **options):
+def _probe(name, path, **options):
+    with path.open("rb") as file:
+        args = pickle.load(file)
     return getattr(importlib.import_module("benchmarks.probes"), name)(*args, **options)
 
 
