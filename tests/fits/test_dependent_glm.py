@@ -11,7 +11,7 @@ from scipy import linalg
 from support import slow
 
 import jaxreg
-from jaxreg import Model, priors
+from jaxreg import Model, likelihoods, priors
 
 N, P = 300, 9
 UNEQUAL = np.diag(np.geomspace(1, 9, P))
@@ -54,13 +54,16 @@ def test_no_move_that_keeps_the_predictions_is_likelier_under_the_prior(kind, pr
     assert np.abs(move).max() < bound
 
 
-def test_columns_that_are_only_nearly_dependent_are_left_to_the_rows():
-    X, y, _ = with_every_category("poisson")
-    X[:, 5] += 1e-5 * np.random.default_rng(2).standard_normal(N)
-    X = X[:, 1:]
-    weak, flat = (
-        jaxreg.fit(Model(LIKELIHOODS["poisson"], prior), X, y)
-        for prior in (priors.Normal(scale=1e9), priors.Flat())
-    )
-    assert np.abs(flat.coef).max() > 100
-    np.testing.assert_allclose(weak.coef, flat.coef, rtol=1e-4)
+@pytest.mark.parametrize("source", ["rows", "summary"])
+def test_columns_that_differ_in_their_last_digits_are_left_to_the_data(source):
+    X, y = draw("poisson", N, P, correlation=0)
+    X[:, 1] = X[:, 0] + 5e-13 * np.random.default_rng(2).standard_normal(N)
+    prior = priors.Normal(scale=1e5)
+    if source == "rows":
+        fit = jaxreg.fit(Model(LIKELIHOODS["poisson"], prior), X, y)
+        residual = y - np.exp(X @ fit.coef + fit.intercept)
+    else:
+        fit = jaxreg.summarize(X, y).fit(Model(likelihoods.Normal(scale=1.0), prior))
+        residual = y - X @ fit.coef - fit.intercept
+    expected = prior.scale**2 * residual @ (X[:, 1] - X[:, 0])  # The optimality condition.
+    np.testing.assert_allclose(fit.coef[1] - fit.coef[0], expected, rtol=0.05)

@@ -37,6 +37,11 @@ def rank_cutoff(like: Array) -> float:
     return float(epsilon(like) ** 0.75)
 
 
+def dependence_cutoff(vector: Array) -> float:
+    """About twice what rounding leaves of an exact dependence among so many unit columns."""
+    return float((32 + 4 * len(vector) ** 0.5) * epsilon(vector))
+
+
 def resolved_inflation(like: Array) -> float:
     """Below this variance inflation, a Gram matrix shows that its columns are independent."""
     return float(epsilon(like) ** -0.6)

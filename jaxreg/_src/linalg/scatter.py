@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
-from jaxreg._src.linalg.factor import rank_cutoff
+from jaxreg._src.linalg.factor import dependence_cutoff
 from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio, two_sum
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.roots import (
@@ -139,7 +139,7 @@ def without_phantoms(rows: Scatter) -> Scatter:
 
     def moved() -> Array:
         left, singular, _ = lapack.svd(X)
-        phantom = jnp.where(singular < rank_cutoff(X), y @ left, 0)
+        phantom = jnp.where(singular < dependence_cutoff(singular), y @ left, 0)
         rest = jnp.append(phantom, root[-1, -1])
         size = power_of_two(jnp.abs(rest).max())
         return jnp.append(y - left @ phantom, size * jnp.linalg.norm(rest / size))

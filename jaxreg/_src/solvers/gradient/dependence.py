@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg.factor import rank_cutoff
+from jaxreg._src.linalg.factor import dependence_cutoff
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.gradient.survey import Slope, Survey
 
@@ -28,7 +28,7 @@ def resolve(objective: Objective, slope: Slope, here: Survey, tol: Array, done: 
         # Both are of a typical row: the change in its predictor, and the terms that cancel in that.
         seen = objective.weights @ jnp.square(objective.effect(move)) / objective.weights.sum()
         terms = jnp.square(move[:-1] * here.lengths).sum() / slope.design.total
-        sound = seen < rank_cutoff(point) ** 2 * terms
+        sound = seen < dependence_cutoff(point) ** 2 * terms
         sound &= objective.prior_part(point + move) < objective.prior_part(point)
         return jnp.where(sound, point + move, point), sound * (left - 1)
 
