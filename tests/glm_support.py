@@ -1,6 +1,9 @@
 """Data and optimality conditions for robust, logistic and Poisson regression."""
 
+from typing import NamedTuple
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit
 from support import flat, sparse_signal
@@ -19,6 +22,15 @@ LIKELIHOODS = {
     "logistic": likelihoods.Bernoulli(),
     "poisson": likelihoods.Poisson(),
 }
+
+
+class OwnNormal(NamedTuple):
+    """A Normal prior that the solvers do not know for one."""
+
+    scale: jax.Array
+
+    def log_prob(self, coef):
+        return -jnp.square(coef / self.scale).sum() / 2
 
 
 def draw(kind, n=N, p=P, **options):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from glm_support import lane
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.model_selection import cross_val_predict
@@ -91,7 +92,7 @@ def test_large_sparse_problems_side_by_side_are_each_solved(shape, ridge, shares
     fits = jax.vmap(jax.vmap(fit, (None, None, 0)), (0, 0, None))(X, y, l1)
     assert fits.ok.all()
     for index in range(3):
-        own = jax.tree.map(lambda leaf, index=index: leaf[index], fits)
+        own = lane(fits, index)
         assert duality_gap(X[index], y[index], own, l1, (ridge or 0) * l1).max() < 1e-8
 
 

@@ -1,12 +1,10 @@
 """Under a weak prior, dependent columns share their effect as that prior says."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from glm_support import LIKELIHOODS, draw
+from glm_support import LIKELIHOODS, OwnNormal, draw
 from scipy import linalg
 from support import slow
 
@@ -16,13 +14,6 @@ from jaxreg import Model, likelihoods, priors
 N, P = 300, 9
 UNEQUAL = np.diag(np.geomspace(1, 9, P))
 CORRELATIONS = linalg.toeplitz(0.5 ** np.arange(P))
-
-
-class OwnNormal(NamedTuple):
-    scale: jax.Array
-
-    def log_prob(self, coef):
-        return -jnp.sum((coef / self.scale) ** 2) / 2
 
 
 # Each with its covariance at a scale of one, and its mean.

@@ -1,12 +1,10 @@
 """Wide fits under a weak prior, which alone chooses among coefficients that fit the rows alike."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from glm_support import LIKELIHOODS, draw, lane, row_derivatives
+from glm_support import LIKELIHOODS, OwnNormal, draw, lane, row_derivatives
 from numpy.testing import assert_allclose
 from support import LBFGS, slow, statuses_unreported
 
@@ -150,17 +148,11 @@ def test_a_float32_l1_fit_is_near_the_float64_one_or_says_that_it_is_not():
 
 @pytest.mark.slow
 def test_your_own_prior_is_followed_or_reported():
-    class Own(NamedTuple):
-        scale: float
-
-        def log_prob(self, coef):
-            return -jnp.square(coef / self.scale).sum() / 2
-
     X, y = draw("poisson", N, P, correlation=0)
-    fit = jaxreg.fit(Model(LIKELIHOODS["poisson"], Own(scale=1.0)), X, y + 1, weights=WEIGHTS)
+    fit = jaxreg.fit(Model(LIKELIHOODS["poisson"], OwnNormal(scale=1.0)), X, y + 1, weights=WEIGHTS)
     assert error(fit, exact_coef("poisson", X, y + 1, np.ones(P))) < 1e-5
     with pytest.warns(UserWarning, match="MAX_STEPS"):
-        jaxreg.fit(Model(LIKELIHOODS["poisson"], Own(scale=1e5)), X, y + 1, weights=WEIGHTS)
+        jaxreg.fit(Model(LIKELIHOODS["poisson"], OwnNormal(scale=1e5)), X, y + 1, weights=WEIGHTS)
 
 
 def central(fn, h=1e-5):

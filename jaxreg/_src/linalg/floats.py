@@ -60,6 +60,13 @@ def inverse_root(value: Array) -> Array:
     return jnp.where(value > 0, 1 / jnp.sqrt(jnp.where(value > 0, value, 1)), 0)
 
 
+def row_norms(matrix: Array) -> Array:
+    """The length of each row, without overflow, and with a derivative of zero at zero."""
+    unit = power_of_two(jnp.abs(lax.stop_gradient(matrix)).max(axis=-1, initial=0))
+    squares = jnp.square(matrix / unit[..., None]).sum(axis=-1)
+    return unit * squares * inverse_root(squares)
+
+
 @jax.custom_jvp
 def quotient(numerator: Array | float, denominator: Array) -> Array:
     """`numerator / denominator`, whose first two derivatives hold wherever its square is a float.

@@ -10,7 +10,7 @@ from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
 from jaxreg._src.linalg.factor import dependence_cutoff
-from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio, two_sum
+from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio, row_norms, two_sum
 from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.linalg.roots import (
     centre,
@@ -134,15 +134,12 @@ def without_phantoms(rows: Scatter) -> Scatter:
     X, y = root[:-1, :-1], root[:-1, -1]
     if not len(X):
         return rows
-    X /= power_of_two(jnp.abs(X).max(axis=0))  # Squares could overflow.
-    X = ratio(X, jnp.linalg.norm(X, axis=0))
+    X = ratio(X, row_norms(X.T))
 
     def moved() -> Array:
         left, singular, _ = lapack.svd(X)
         phantom = jnp.where(singular < dependence_cutoff(singular), y @ left, 0)
-        rest = jnp.append(phantom, root[-1, -1])
-        size = power_of_two(jnp.abs(rest).max())
-        return jnp.append(y - left @ phantom, size * jnp.linalg.norm(rest / size))
+        return jnp.append(y - left @ phantom, row_norms(jnp.append(phantom, root[-1, -1])))
 
     # Large multipliers in a dependence raise its pivot above its singular value.
     is_dependent = (jnp.abs(jnp.diagonal(X)) < epsilon(X) ** 0.5) & X.any(axis=0)

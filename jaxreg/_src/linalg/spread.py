@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
 from jaxreg._src.linalg import lapack
-from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two
+from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, row_norms
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import Root, valued
 from jaxreg._src.pytree import pytree
@@ -145,10 +145,3 @@ def log_positive(values: Array) -> Array:
     # The second derivative of a plain log squares the value, which is then a fourth power of X.
     unit = power_of_two(lax.stop_gradient(values))
     return valued(jnp.log(values), jnp.log(values * (1 / unit)))
-
-
-def row_norms(matrix: Array) -> Array:
-    """The length of each row, without overflow, and with a derivative of zero at zero."""
-    unit = power_of_two(jnp.abs(lax.stop_gradient(matrix)).max(axis=-1, initial=0))
-    squares = jnp.square(matrix / unit[..., None]).sum(axis=-1)
-    return unit * squares * inverse_root(squares)

@@ -17,10 +17,10 @@ from jax.scipy.linalg import block_diag
 from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.floats import inverse_root
+from jaxreg._src.linalg.floats import inverse_root, row_norms
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import Root, centre, hessian_root, valued
-from jaxreg._src.linalg.spread import Null, Spread, log_positive, row_norms
+from jaxreg._src.linalg.spread import Null, Spread, log_positive
 from jaxreg._src.linalg.tiles import times_transpose
 from jaxreg._src.pytree import pytree
 

@@ -134,7 +134,11 @@ def apart(fn: Callable[..., T], X: Array, *args: Any) -> T:
     """
     if X.size <= SMALL_DATA:
         return fn(*args)
-    looped = custom_vmap(lambda _, *args: fn(*args))
+
+    def beside_data(_: Array, *args: Any) -> T:
+        return fn(*args)
+
+    looped = custom_vmap(beside_data)
 
     @looped.def_vmap
     @highest_precision
@@ -147,7 +151,7 @@ def apart(fn: Callable[..., T], X: Array, *args: Any) -> T:
             result = lax.cond(lane_max(differs), lambda: solve(i), lambda: last)
             return result, result
 
-        together = jax.vmap(lambda _, *args: fn(*args), tuple(axes_of(batched, 0)))
+        together = jax.vmap(beside_data, tuple(axes_of(batched, 0)))
         if batched[0] or size <= 1:
             result = together(*args)
         elif not may_loop(args):
