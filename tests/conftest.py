@@ -63,11 +63,12 @@ def release_programs():
 
 
 @pytest.fixture(scope="module")
-def as_accelerator():
-    """Divide the work as for a GPU. Programs do not notice, so it lasts until they are released."""
+def divided_for(request):
+    """Divide the work as for the platform given. Programs do not notice, so they are released."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax, "default_backend", lambda: "gpu")
+        patch.setattr(jax, "default_backend", lambda: request.param)
         yield
+    jax.clear_caches()
 
 
 @pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])

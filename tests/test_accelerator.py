@@ -19,7 +19,10 @@ from jaxreg._src.linalg.design import make_design
 from jaxreg._src.linalg.roots import data_triangle
 from jaxreg._src.solvers.turns import apart, in_turn
 
-pytestmark = pytest.mark.usefixtures("as_accelerator")
+pytestmark = [
+    pytest.mark.usefixtures("divided_for"),
+    pytest.mark.parametrize("divided_for", ["gpu"], indirect=True),
+]
 
 
 @pytest.mark.parametrize("cpu", ["cpu", jax.devices("cpu")[0]], ids=["name", "device"])

@@ -11,7 +11,10 @@ import pytest
 import jaxreg
 from jaxreg import Model, bases, likelihoods, priors
 
-pytestmark = pytest.mark.usefixtures("as_accelerator")
+pytestmark = [
+    pytest.mark.usefixtures("divided_for"),
+    pytest.mark.parametrize("divided_for", ["cpu", "gpu"], indirect=True),
+]
 
 TALL, WIDE = (41, 6), (23, 300)
 GRID = np.array([0.5, 1, 2], np.float32)
