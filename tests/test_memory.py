@@ -1,4 +1,4 @@
-"""What the compiler plans to allocate for tall data and for batches. Nothing here is run."""
+"""What the compiler plans to allocate for large data and for batches. Nothing here is run."""
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,30 @@ def test_one_lasso_on_wide_data_does_not_copy_them():
     X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(200, 10**5), (200,)])
     plan = jax.jit(jaxreg.lasso).lower(X, y, 1.0).compile().memory_analysis()
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 2
+
+
+def left_out(X, y):
+    return jaxreg.cross_validate(gaussian(1.0, 1.0), X, y, folds="loo")
+
+
+def ridge_gradient(X, y):
+    return jax.grad(lambda l2: jaxreg.ridge(X, y, l2).coef.sum())(1.0)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("work", "copies"),
+    [
+        (jaxreg.least_squares, 1.5),
+        (left_out, 0.5),
+        slow(WORK["ridge sweep"], 1.5),
+        slow(ridge_gradient, 1.5),
+    ],
+)
+def test_wide_data_are_copied_once_at_most(work, copies):
+    X, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(500, 10**6), (500,)])
+    plan = jax.jit(work).lower(X, y).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < copies * X.size * X.dtype.itemsize
 
 
 def copies_of_x(fit, grid):

@@ -8,15 +8,14 @@ and vectors are in standard units.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._src.linalg import lapack
-from jaxreg._src.linalg.columns import column_squares
-from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.factor import rank_cutoff
+from jaxreg._src.linalg.design import Design, column_moments
 from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, worst
-from jaxreg._src.linalg.kernel import row_products
+from jaxreg._src.linalg.kernel import column_mixtures, row_mixtures, row_products
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+from jaxreg._src.linalg.squeeze import Squeezed, squeeze
+from jaxreg._src.linalg.thin import thin_svd
 
 
 class Scaled(NamedTuple):
@@ -33,6 +32,10 @@ class Scaled(NamedTuple):
         """The penalised columns."""
         return self.X * self.scale
 
+    def squeezed(self, design: Design) -> Squeezed:
+        """The penalised columns, and the free ones."""
+        return squeeze(design, jnp.stack([self.scale, self.free_scale]))
+
 
 class Fits(NamedTuple):
     """One for each strength."""
@@ -43,27 +46,14 @@ class Fits(NamedTuple):
     deficient: Array  # whether the answer is not unique
 
 
-class Thin(NamedTuple):
-    """A thin SVD `left diag(values) right`, with negligible directions set to zero."""
-
-    left: Array
-    values: Array
-    right: Array
-
-    @property
-    def reciprocals(self) -> Array:
-        """The singular values of the pseudo-inverse."""
-        return ratio((self.values > 0).astype(self.values.dtype), self.values)
-
-
 class _Split(NamedTuple):
     """Fits, with their residuals in two parts: within the span of the columns, and beyond it."""
 
     coef: Array
     within: Array
     beyond: Array
-    rank: Array
-    deficient: Array
+    rank: Array  # of the penalised columns, beyond the free ones
+    free_rank: Array
 
 
 def scale_by_prior(design: Design, shape: Array, strengths: Array) -> Scaled:
@@ -87,13 +77,6 @@ def _kernel(design: Design, scale: Array) -> Array:
     return matrix + jnp.diag(jnp.where(weights > 0, 0, fill))
 
 
-def thin_svd(matrix: Array, size: Array | None = None) -> Thin:
-    """The SVD of a wide matrix. `size` is its norm before any projection shrank it."""
-    right, values, left = lapack.svd(matrix.T, full_matrices=False)
-    kept = values > rank_cutoff(values) * (values[0] if size is None else size)
-    return Thin(left.T * kept, values * kept, right.T * kept[:, None])
-
-
 def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array]:
     """The fits through the kernel, and the lanes for which they are not to be trusted."""
     problem = scale_by_prior(design, shape, strengths)
@@ -101,11 +84,8 @@ def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array
     matrix = _kernel(design, problem.scale)
     weights, doubtful = _through_kernel(matrix, problem, y[None])
     missed = worst(y - (weights @ matrix + strength * weights), axis=1)
-    # For a product, XLA would first store Z.
-    one = len(weights) == 1
-    penalised = problem.scale * design.correlate(weights[0])[None] if one else weights @ problem.Z
     fits = Fits(
-        problem.scale * penalised,
+        problem.scale * row_mixtures(design, problem.scale, weights),
         # The residual is λ times the kernel's weights, so it needs no further pass.
         jnp.square(strength * weights).sum(axis=1),
         ratio(missed, jnp.linalg.norm(y)),
@@ -116,17 +96,18 @@ def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array
 
 def solve(design: Design, shape: Array, strengths: Array) -> Fits:
     """The fits through the SVD."""
-    # The barrier keeps XLA from sharing X with `attempt`, which would then have to store it.
-    problem = scale_by_prior(lax.optimization_barrier(design), shape, strengths)
-    (X, y, scale, _, strengths), variance = problem, jnp.square(problem.scale)
-    found = _through_svd(problem, y, jnp.zeros_like(X[:1]))
-    coef, deficient = found.coef, found.deficient
-    residual, strength = y - coef @ X.T, strengths[:, None]
-    slope = residual @ X - strength * ratio(coef * (scale > 0), variance)
-    size = column_squares(X) + ratio(strength * (scale > 0), variance)
+    problem = scale_by_prior(design, shape, strengths)
+    (_, y, scale, free_scale, strengths), variance = problem, jnp.square(problem.scale)
+    norms = column_moments(design).norms
+    coef, *_, free_rank = _through_svd(design, problem, norms, y[None], None)
+    ones, strength = jnp.ones_like(scale), strengths[:, None]
+    residual = y - column_mixtures(design, ones, coef)
+    slope = row_mixtures(design, ones, residual) - strength * ratio(coef * (scale > 0), variance)
+    size = norms + ratio(strength * (scale > 0), variance)
     optimality = ratio(worst(slope * inverse_root(size), axis=1), jnp.linalg.norm(y))
     # A direction dropped as rounding was a real one if the gradient has not vanished.
-    deficient |= (optimality > epsilon(y) ** 0.5) | (strengths == 0)
+    deficient = (optimality > epsilon(y) ** 0.5) | (strengths == 0)
+    deficient |= free_rank < jnp.count_nonzero(free_scale)
     return Fits(coef, jnp.square(residual).sum(axis=1), optimality, deficient)
 
 
@@ -135,22 +116,23 @@ def tilted_by_kernel(
 ) -> tuple[tuple[Array, Array], Array]:
     """What `tilted_by_svd` gives, and the lanes for which that is not to be trusted."""
     problem = scale_by_prior(design, shape, strengths)
-    Z, strength = problem.Z, problem.strengths[:, None]
-    drift = ratio(tilts * problem.scale, strength)  # where the prior alone would end
-    rhs = targets - drift @ Z.T
+    scale, strength = problem.scale, problem.strengths[:, None]
+    drift = ratio(tilts * scale, strength)  # where the prior alone would end
+    rhs = targets - column_mixtures(design, scale, drift)
     size = power_of_two(worst(rhs, axis=1))[:, None]  # Dividing twice by λ could underflow.
-    weights, doubtful = _through_kernel(_kernel(design, problem.scale), problem, rhs / size)
-    found = problem.scale * (drift + size * (weights @ Z)), size * (strength * weights)
-    return found, doubtful | (strengths == 0)
+    weights, doubtful = _through_kernel(_kernel(design, scale), problem, rhs / size)
+    coef = scale * (drift + size * row_mixtures(design, scale, weights))
+    return (coef, size * (strength * weights)), doubtful | (strengths == 0)
 
 
 def tilted_by_svd(
     design: Design, problem: Scaled, targets: Array, tilts: Array
 ) -> tuple[Array, Array]:
     """For each centred target, the fit whose objective is less by `tiltᵀcoef`, and its residual."""
-    found = _through_svd(problem, targets, tilts)
+    found = _through_svd(design, problem, column_moments(design).norms, targets, tilts)
     # Where the columns span all the rows, what lies beyond them is only rounding.
-    return found.coef, found.within + (found.rank < design.most_rank) * found.beyond
+    short = found.rank + found.free_rank < design.most_rank
+    return found.coef, found.within + short * found.beyond
 
 
 def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:
@@ -162,25 +144,42 @@ def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, 
     return weights, doubtful & jnp.isfinite(strengths) & jnp.isfinite(matrix).all()
 
 
-def _through_svd(problem: Scaled, y: Array, tilt: Array) -> _Split:
-    """Minimise the penalised squares less `tiltᵀcoef`, with the free columns projected out."""
-    Z, strength = problem.Z, problem.strengths[:, None]
-    free = thin_svd(problem.X * problem.free_scale)
-    # A tilt on the free coefficients is the same as a change of y.
-    change = ((tilt * problem.free_scale) @ free.right.T * free.reciprocals) @ free.left.T
-    y, tilt = y + change, tilt * problem.scale - change @ Z
+def _through_svd(
+    design: Design, problem: Scaled, norms: Array, y: Array, tilts: Array | None
+) -> _Split:
+    """Minimise the penalised squares less `tiltᵀcoef`, for targets `(k, n)` or `(1, n)`."""
+    squeezed, scale = problem.squeezed(design), problem.scale + problem.free_scale
+    size = (jnp.sqrt(norms) * problem.scale).max()
+    reach = jnp.where(problem.strengths > 0, 1 / problem.strengths, 0)[:, None]
+    small = jnp.zeros((2, *y.shape), y.dtype) if tilts is None else squeezed.shrink(tilts * scale)
+    found = _on_squares(squeezed.squares, size, design.most_rank, problem.strengths, y, small)
+    # Beyond the span of the rows, only the prior holds a tilt back.
+    coef = squeezed.widen(found.coef.at[0].add(-small[0] * reach))
+    if tilts is not None:
+        coef += tilts * problem.scale * reach
+    return found._replace(coef=scale * coef)
 
-    size = jnp.linalg.norm(Z, axis=0).max()
-    left, values, right = thin_svd(Z - free.left @ (free.left.T @ Z), size)
+
+def _on_squares(
+    squares: Array, size: Array, most_rank: Array | int, strengths: Array, y: Array, tilts: Array
+) -> _Split:
+    """The same with the free columns projected out. The first axis is of penalised, then free."""
+    Z, free, strength = squares[0], thin_svd(squares[1]), strengths[:, None]
+    # A tilt on the free coefficients is the same as a change of y.
+    change = (tilts[1] @ free.right.T * free.reciprocals) @ free.left.T
+    y, tilt = y + change, tilts[0] - change @ Z
+
+    free_rank = jnp.count_nonzero(free.values)
+    left, values, right = thin_svd(Z - free.left @ (free.left.T @ Z), size, most_rank - free_rank)
     inside = tilt @ right.T
     outside = jnp.where(strength > 0, (tilt - inside @ right) / strength, 0)
     along, curvature = y @ left, jnp.square(values) + strength
     penalised = ratio(values * along + inside, curvature) @ right + outside
     unpenalised = ((y - penalised @ Z.T) @ free.left * free.reciprocals) @ free.right
     return _Split(
-        problem.scale * penalised + problem.free_scale * unpenalised,
+        jnp.stack([penalised, unpenalised]),
         ratio(strength * along - values * inside, curvature) @ left.T - change,
         y - along @ left.T - (y @ free.left) @ free.left.T,
-        jnp.count_nonzero(values) + jnp.count_nonzero(free.values),
-        jnp.count_nonzero(free.values) < jnp.count_nonzero(problem.free_scale),
+        jnp.count_nonzero(values),
+        free_rank,
     )

@@ -14,7 +14,8 @@ from jax import Array
 
 from jaxreg._src.linalg.design import Design, Moments
 from jaxreg._src.linalg.factor import factorise
-from jaxreg._src.solvers import dual, implicit
+from jaxreg._src.linalg.thin import thin_svd
+from jaxreg._src.solvers import implicit
 
 Unknowns = tuple[Array, Array]  # the coefficients and the level
 
@@ -61,7 +62,7 @@ def track(
 def _pseudo_inverse(design: Design, moments: Moments | None) -> _Inverse:
     unit = design.x_units.unit
     if moments is None:
-        thin = dual.thin_svd(design.block(design.rows)[0] * unit)
+        thin = thin_svd(design.block(design.rows)[0] * unit)
         span = thin.right.T
         return _Inverse(span * thin.reciprocals, None, span, jnp.array(True), design.total)
     assert moments.gram is not None

@@ -109,7 +109,7 @@ def _solve(
             return coef, targets - coef @ X.T
 
         def without_kernel() -> tuple[Array, Array]:
-            problem = dual.scale_by_prior(lax.optimization_barrier(design), shape, strengths)
+            problem = dual.scale_by_prior(design, shape, strengths)
             found = dual.tilted_by_svd(design, problem, targets, tilts)
             if direct.is_wide(design.shape, None):
                 return found

@@ -18,7 +18,8 @@ from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.penalised import standard_precision
-from jaxreg._src.solvers import direct, dual
+from jaxreg._src.linalg.thin import thin_svd
+from jaxreg._src.solvers import direct
 from jaxreg._src.solvers.gradient.objective import Objective
 from jaxreg._src.solvers.turns import apart
 
@@ -112,7 +113,7 @@ def _root_from_rows(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
     X, coef = design.block(design.rows)[0] * objective.unit, objective.coef(point)
-    thin = dual.thin_svd(X)
+    thin = thin_svd(X)
     root, lengths = thin.right.T * thin.reciprocals, jnp.linalg.norm(X, axis=0)
     inflation = symmetric.inflation(root * lengths[:, None])
     nullity = len(coef) - jnp.sum(thin.values > 0, dtype=jnp.int32)

@@ -12,12 +12,14 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import lapack, roots, symmetric
 from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.column_blocks import column_blocks
 from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.thin import Thin, thin_svd
 from jaxreg._src.solvers import dual
 from jaxreg._src.solvers.batching import shapes_and_strengths
 from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, tolerance
@@ -53,17 +55,16 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
     kernel, trusted = _from_kernel(design, matrix, problem.strengths)
 
     def from_rows() -> Residuals:
-        # Scaled again here, so that the common path never stores Z.
-        own = dual.scale_by_prior(lax.optimization_barrier(design), shape, strengths)
-        own = own._replace(strengths=problem.strengths)
-        free = dual.thin_svd(own.X * own.free_scale)
-        kernel = _from_rows(design, own, free)
-        coef, values = _residuals(kernel, matrix, own)
+        Z, unpenalised = problem.squeezed(design).squares
+        free = thin_svd(unpenalised)
+        kernel = _from_rows(design, Z, free)
+        coef, values = _residuals(kernel, matrix, problem)
         alone = _decide_alone(design, free)
-        values = jnp.where(alone, _of_lone_rows(own, free, coef), values)
-        dependent = jnp.count_nonzero(free.values) < jnp.count_nonzero(own.free_scale)
+        values = jnp.where(alone, _of_lone_rows(Z, problem.y, free, coef), values)
+        dependent = jnp.count_nonzero(free.values) < jnp.count_nonzero(problem.free_scale)
         exempt = alone | (_weights(design) == 0)
-        spoiled = _drops_real_directions(kernel, own) | _swamps_a_row(kernel, own, values, exempt)
+        spoiled = _drops_real_directions(design, kernel, problem)
+        spoiled |= _swamps_a_row(kernel, problem, values, exempt)
         return Residuals(values, (strengths == 0) | dependent | alone.any() | spoiled)
 
     fast = Residuals(_residuals(kernel, matrix, problem)[1], strengths == 0)
@@ -81,8 +82,8 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
     problem = dual.scale_by_prior(moving, *_as_shape_and_strength(l2, design.shape[1]))
     problem = problem._replace(X=problem.X * present[:, None], y=problem.y * present)
     fixed: dual.Scaled = lax.stop_gradient(problem)
-    free = dual.thin_svd(fixed.X * fixed.free_scale)
-    kernel = _from_rows(design, fixed, free)
+    free = thin_svd(fixed.X * fixed.free_scale)
+    kernel = _from_rows(design, fixed.Z, free)
 
     # In this basis the kernel is near the identity, however ill-conditioned X is.
     basis = kernel.vectors * jnp.sqrt(kernel.filters(fixed.strengths))
@@ -96,7 +97,7 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
 
     alone = _decide_alone(design, free)
     values = coef / jnp.where(present & ~alone, diagonal, 1)
-    values = jnp.where(alone, _of_lone_rows(problem, free, coef[None])[0], values)
+    values = jnp.where(alone, _of_lone_rows(problem.Z, problem.y, free, coef[None])[0], values)
     return values / jnp.sqrt(weights) * design.y_units.unit
 
 
@@ -116,7 +117,7 @@ def _level(design: Design) -> Array:
     return jnp.sqrt(_weights(design) / design.total) * design.intercept
 
 
-def _projector(design: Design, free: dual.Thin | None = None) -> Array:
+def _projector(design: Design, free: Thin | None = None) -> Array:
     """Onto what no penalty restrains: the intercept, the absent rows and the free columns."""
     projector = jnp.outer(_level(design), _level(design)) + jnp.diag(_weights(design) == 0)
     return projector if free is None else projector + free.left @ free.left.T
@@ -133,11 +134,11 @@ def _from_kernel(design: Design, matrix: Array, strengths: Array) -> tuple[_Kern
     return _Kernel(vectors, values), ~jnp.any(error > tolerance(values))
 
 
-def _from_rows(design: Design, problem: dual.Scaled, free: dual.Thin) -> _Kernel:
+def _from_rows(design: Design, Z: Array, free: Thin) -> _Kernel:
     """The decomposition by an SVD, with the free directions projected out of Z."""
     projector = _projector(design, free)
-    Z = problem.Z - projector @ problem.Z
-    size = jnp.sqrt(jnp.square(problem.Z).sum(axis=1).mean())
+    size = jnp.sqrt(jnp.square(Z).sum(axis=1).mean())
+    Z -= projector @ Z
     triangle = lapack.qr(jnp.vstack([Z.T, size * projector]), mode="r")
     left, singular, _ = lapack.svd(triangle.T)
     left, kept = left - projector @ left, singular > rank_cutoff(singular) * singular[0]
@@ -160,12 +161,17 @@ def _residuals(kernel: _Kernel, matrix: Array, problem: dual.Scaled) -> tuple[Ar
     return coef, jnp.where(light, (problem.y - coef @ matrix) / slack, coef / diagonal)
 
 
-def _drops_real_directions(kernel: _Kernel, problem: dual.Scaled) -> Array:
+def _drops_real_directions(design: Design, kernel: _Kernel, problem: dual.Scaled) -> Array:
     """For each lane, whether a few huge columns made the others look like rounding."""
-    lost = column_squares((kernel.vectors * (kernel.values == 0)).T @ problem.Z)
-    real = lost > epsilon(lost) * column_squares(problem.Z)
+    blocks, dropped = column_blocks(design), (kernel.vectors * (kernel.values == 0)).T
+
+    def real_loss(index: Array) -> Array:
+        Z = blocks.scaled(index, problem.scale)
+        lost = column_squares(dropped @ Z)
+        return jnp.where(lost > epsilon(lost) * column_squares(Z), lost, 0).sum()
+
     # Beside a vast column both sides underflow, so equality counts.
-    return jnp.where(real, lost, 0).sum() >= tolerance(lost) * problem.strengths
+    return blocks.sum(real_loss) >= tolerance(dropped) * problem.strengths
 
 
 def _swamps_a_row(kernel: _Kernel, problem: dual.Scaled, values: Array, exempt: Array) -> Array:
@@ -177,22 +183,22 @@ def _swamps_a_row(kernel: _Kernel, problem: dual.Scaled, values: Array, exempt: 
     return jnp.any((error > eps**0.25 * size) & ~exempt, axis=1)
 
 
-def _decide_alone(design: Design, free: dual.Thin) -> Array:
+def _decide_alone(design: Design, free: Thin) -> Array:
     """The rows that the free columns fit exactly, whatever their targets."""
     leverage = jnp.diagonal(_projector(design, free))
     return (_weights(design) > 0) & (leverage > 1 - 64 * epsilon(leverage))
 
 
-def _of_lone_rows(problem: dual.Scaled, free: dual.Thin, coef: Array) -> Array:
+def _of_lone_rows(Z: Array, y: Array, free: Thin, coef: Array) -> Array:
     """Without such a row its direction is undetermined, and the least norm sets it to zero."""
     directions = free.left * free.reciprocals
-    free_coef = (problem.y - (coef @ problem.Z) @ problem.Z.T) @ directions
+    free_coef = (y - (coef @ Z) @ Z.T) @ directions
     lengths = jnp.square(directions).sum(axis=1)
     return free_coef @ directions.T / jnp.where(lengths > 0, lengths, 1)
 
 
 def _off_free_columns(
-    basis: Array, design: Design, free: dual.Thin, problem: dual.Scaled, root_weights: Array
+    basis: Array, design: Design, free: Thin, problem: dual.Scaled, root_weights: Array
 ) -> Array:
     """Keep the basis orthogonal to the intercept and the free columns as X and the weights move."""
     projector, weights = _projector(design, free), _weights(design)
