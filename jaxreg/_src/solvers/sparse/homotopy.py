@@ -55,7 +55,7 @@ class _Record(NamedTuple):
     lines: Array  # (k, 2, m): the segments that hold a grid point
     owner: Array  # (k,): which of them holds each
     steps: Array
-    open: Array  # (k,): the grid points still below the path
+    bottom: Array  # the grid points below this are still to come
 
 
 class _Walk(NamedTuple):
@@ -88,7 +88,7 @@ def follow(
 
     The walk also ends after `max_pivots`, or where the next event is below `floor`.
     """
-    m, k = len(weight), len(grid)
+    m, k, lowest = len(weight), len(grid), jnp.where(grid >= 0, grid, jnp.inf).min()
 
     def advance(walk: _Walk, swept: tableau.Swept) -> tuple[_Walk, tableau.Update]:
         segment, record = walk.segment, walk.record
@@ -96,16 +96,17 @@ def follow(
         index = lax.argmax(ranks(events), 0, jnp.int32)
         event = jnp.minimum(events[index], segment.top)
         # Under `vmap`, a row that is not constant makes a scatter.
-        row = 0 if k == 1 else jnp.minimum(k - record.open.sum(dtype=jnp.int32), k - 1)
+        waiting = grid < record.bottom
+        row = 0 if k == 1 else jnp.minimum(k - waiting.sum(dtype=jnp.int32), k - 1)
         record = _Record(
             lax.dynamic_update_index_in_dim(
                 record.lines, segment.line, row, 0, allow_negative_indices=False
             ),
-            jnp.where(record.open, row, record.owner),
-            jnp.where(record.open, walk.steps, record.steps),
-            record.open & (grid < jnp.maximum(event, floor)),
+            jnp.where(waiting, row, record.owner),
+            jnp.where(waiting, walk.steps, record.steps),
+            jnp.maximum(event, floor),
         )
-        going = record.open.any() & (walk.steps < max_pivots) & (event >= floor)
+        going = (lowest < record.bottom) & (walk.steps < max_pivots) & (event >= floor)
 
         update, pivots = tableau.pivot(swept.column(index), segment.pivots, index, going)
         here = going & (jnp.arange(m, dtype=jnp.int32) == index)
@@ -114,19 +115,20 @@ def follow(
         return _Walk(segment, record, walk.steps + going, going), update
 
     counts = jnp.zeros(k, jnp.int32)
-    record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, grid >= 0)
-    walk = _Walk(start.segment, record, jnp.int32(0), record.open.any())
+    record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, jnp.full_like(lowest, jnp.inf))
+    walk = _Walk(start.segment, record, jnp.int32(0), lowest < jnp.inf)
     swept = tableau.swept(start.matrix)
     walk, swept = tableau.pivot_while(lambda walk: walk.going, advance, walk, swept)
 
     record, segment = walk.record, walk.segment
     lines = record.lines.at[record.owner].get(mode="promise_in_bounds")
     # A grid point that was not reached takes the last point that was.
-    penalty = jnp.where(record.open, segment.top, grid)
+    waiting = grid < record.bottom
+    penalty = jnp.where(waiting, segment.top, grid)
     coef = lines[:, 0] + penalty[:, None] * lines[:, 1]
     coef = jnp.where(jnp.abs(coef) > resolution, coef, 0)
     matrix = swept.whole(segment.pivots)
-    return Path(coef, record.steps, ~record.open, Tableau(matrix, segment), walk.steps)
+    return Path(coef, record.steps, ~waiting, Tableau(matrix, segment), walk.steps)
 
 
 def _events(segment: Segment, weight: Array, resolution: Array) -> Array:
