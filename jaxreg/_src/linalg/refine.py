@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design, Units
-from jaxreg._src.linalg.factor import Factor
+from jaxreg._src.linalg.factor import Factor, resolved_inflation
 from jaxreg._src.linalg.floats import epsilon, power_of_two, two_sum, worst
 
 Pair = tuple[Array, Array]  # a number held as high + low
@@ -39,8 +39,8 @@ class _State(NamedTuple):
     passes: Array
 
 
-def refine(design: Design, factor: Factor, precision: Array) -> Refined:
-    """Minimise `½‖y − X coef‖² + ½ coefᵀ precision coef`, given the factor of its Hessian."""
+def refine(design: Design, factor: Factor, precision: Array, cross: Array) -> Refined:
+    """Minimise `½‖y − X coef‖² + ½ coefᵀ precision coef`, from its Hessian's factor and `Xᵀy`."""
     # Constant folding would otherwise simplify the error terms away.
     design = lax.optimization_barrier(design)
     eps = epsilon(factor.root)
@@ -48,6 +48,9 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
     reach = jnp.linalg.norm(factor.root, axis=1)
     # A float32 block is short, because its length comes out of the slices' 24 bits.
     block_rows = 256 if eps > 1e-10 else None
+
+    # Starting from the normal equations saves a pass, where they keep some digits.
+    resolved = factor.inflation < resolved_inflation(cross)
 
     def size_of(point: Array) -> Array:
         return worst(jnp.where(reach > 0, point[:-1] / reach, 0))
@@ -66,7 +69,7 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
         correction = jnp.append(step, level_slope / design.total - mean @ step)
         size = size_of(correction)
         remaining = size * factor.inflation * eps
-        going = (remaining > eps**1.25 * size_of(point)) | (state.passes == 0)
+        going = (remaining > eps**1.25 * size_of(point)) | ((state.passes == 0) & ~resolved)
         # Under a tiny penalty one correction can overshoot along a null direction and the next,
         # as large, undo it. So progress is judged over two passes.
         going &= (size < state.sizes[0] / 2) & (state.passes < _MAX_PASSES)
@@ -76,7 +79,9 @@ def refine(design: Design, factor: Factor, precision: Array) -> Refined:
         return _State(point, correction, (state.sizes[1], size), going, rss, state.passes + 1)
 
     zero = jnp.zeros(len(mean) + 1, mean.dtype)
-    start = _State(zero, zero, (zero[0] + jnp.inf,) * 2, jnp.array(True), zero[0], jnp.int32(0))
+    rough, level = factor.solve(cross), design.y_units.low / design.y_units.unit
+    first = jnp.where(resolved, jnp.append(rough, level - mean @ rough), 0)
+    start = _State(zero, first, (zero[0] + jnp.inf,) * 2, jnp.array(True), zero[0], jnp.int32(0))
     end = lax.while_loop(lambda state: state.going, correct, start)
 
     # The intercept is minus the residual of a row of zeros, where much may cancel.

@@ -147,7 +147,7 @@ def _solve_lanes(
     def from_rows(index: Array, _: object) -> tuple[_Answer, Array]:
         own = strengths[index] * precision
         factor = factorise(design, gram, own)
-        refined = refine(design, factor, own)
+        refined = refine(design, factor, own, cross)
         slope = cross - refined.coef @ gram - symmetric.times(refined.coef, own)
         error = ratio(worst(slope * inverse_root(size[index])), jnp.sqrt(target))
         return _Answer(*refined, factor.nullity > 0), error

@@ -115,7 +115,9 @@ def follow(
         return _Walk(segment, record, walk.steps + going, going), update
 
     counts = jnp.zeros(k, jnp.int32)
-    record = _Record(jnp.zeros((k, 2, m), weight.dtype), counts, counts, jnp.full_like(lowest, jnp.inf))
+    record = _Record(
+        jnp.zeros((k, 2, m), weight.dtype), counts, counts, jnp.full_like(lowest, jnp.inf)
+    )
     walk = _Walk(start.segment, record, jnp.int32(0), lowest < jnp.inf)
     swept = tableau.swept(start.matrix)
     walk, swept = tableau.pivot_while(lambda walk: walk.going, advance, walk, swept)
