@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import row_major
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio
-from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.lanes import select, when
 from jaxreg._src.solvers.sparse import homotopy, working_set
 from jaxreg._src.solvers.sparse.homotopy import Segment, Tableau
 from jaxreg._src.solvers.sparse.problem import Point, Problem
@@ -22,6 +22,8 @@ from jaxreg._src.solvers.sparse.working_set import WorkingSet
 
 _GROWTH = 3.25
 _FIRST_STRIDE = 16
+# A column this urgent may enter within the next round.
+_CLOSE = 0.85
 
 
 class _Task(NamedTuple):
@@ -99,7 +101,10 @@ def _grow(state: _State, capacity: int) -> _State:
 def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     grid = task.grid
     p, k = len(task.cross), len(grid)
-    working, start = _swap(task, state, intake)
+    # On a flat stretch of the path, a swap would be most of the round.
+    is_due = state.urgency.at[state.working.ids].set(0, mode="drop").max() > _CLOSE
+    kept = state.working, Tableau(state.working.matrix, state.segment)
+    working, start = when(is_due, lambda: _swap(task, state, intake), kept)
     inside = jnp.zeros(p, bool).at[working.ids].set(True, mode="drop")
     urgency = jnp.where(inside & (task.weight == 0), 0, state.urgency)
     free_waits = jnp.any(jnp.isinf(urgency) & (task.weight == 0))
