@@ -86,6 +86,23 @@ def test_the_weighted_evidence_with_an_intercept_is_at_its_maximum(kind):
     assert_array_equal(tuned.model.prior.scale, tuned.value[1])
 
 
+@pytest.mark.parametrize("last", ["plain", "repeated", "constant"])
+def test_the_evidence_of_many_rows_in_uneven_units_is_at_its_maximum(last, dtype):
+    X, y, weights = problem(6_000, P)
+    X[:, -1] = {"plain": X[:, -1], "repeated": X[:, -2], "constant": 1}[last]
+    X = (X * 10.0 ** np.array([1, 0, -1, 4, -3, 2])).astype(dtype)
+    tuned = tune(X, y.astype(dtype), weights.astype(dtype))
+    value = np.array(tuned.value, float)
+
+    def exact(value):
+        return log_evidence(X.astype(float), y, weights, *value)
+
+    assert_allclose(tuned.objective, exact(value), 1e-11 if dtype is np.float64 else 1e-5)
+    assert all(
+        exact(value * step) < exact(value) for step in 1 + 0.01 * np.r_[np.eye(2), -np.eye(2)]
+    )
+
+
 def test_a_constant_y_predicts_that_constant():
     tuned = tune(y=np.full(N, 3.7))
     assert_allclose(jaxreg.fit(tuned.model, X, np.full(N, 3.7)).predict(X + 1), 3.7)

@@ -13,14 +13,16 @@ from jaxreg._src.densities.special import LOG_2PI
 from jaxreg._src.linalg import bidiagonal, lapack, symmetric
 from jaxreg._src.linalg.bidiagonal import Pair
 from jaxreg._src.linalg.columns import column_squares
-from jaxreg._src.linalg.design import Design, gram_moments
+from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.linalg.roots import data_triangle
+from jaxreg._src.linalg.roots import cholesky_pair, data_triangle
 
 # Up to here, a batch is made bidiagonal faster than LAPACK diagonalises each of its matrices.
 _FEW_COLUMNS = 24
+# Up to this many numbers in X, a way around their QR would gain less than it takes to compile.
+_QUICK_QR = 2**15
 
 
 class Spectrum(NamedTuple):
@@ -36,16 +38,17 @@ class Spectrum(NamedTuple):
 
 
 def decompose(design: Design, *, among_many: bool = False) -> Spectrum:
-    """From the smaller Gram matrix where that resolves it, and otherwise from the rows."""
+    """From the smaller Gram matrix where that resolves it, and otherwise by an SVD."""
     n, p = design.shape
     relative = design.x_units.unit / design.x_units.unit.max()
+    moments = gram_moments(design) if p < n else None
     spectrum, trusted = (
-        _from_gram(design, relative, among_many) if p < n else _from_kernel(design, relative)
+        _from_gram(moments, relative, among_many) if moments else _from_kernel(design, relative)
     )
     zeros = jax.tree.map(jnp.zeros_like, spectrum.left)
     return when(
         ~trusted & design.finite,
-        lambda: _from_rows(design, relative)._replace(left=zeros),
+        lambda: _by_svd(design, moments, relative)._replace(left=zeros),
         spectrum,
     )
 
@@ -117,8 +120,8 @@ def _margin(like: Array) -> float:
     return float(epsilon(like) ** 0.45)
 
 
-def _from_gram(design: Design, relative: Array, among_many: bool) -> tuple[Spectrum, Array]:
-    gram, _, cross, target = gram_moments(design)
+def _from_gram(moments: Moments, relative: Array, among_many: bool) -> tuple[Spectrum, Array]:
+    gram, _, cross, target = moments
     assert gram is not None
     gram, cross, margin = symmetric.rescale(gram, relative), cross * relative, _margin(gram)
     if among_many and len(gram) <= _FEW_COLUMNS:
@@ -141,10 +144,23 @@ def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     return Spectrum(jnp.where(real, values, 0), shares, jnp.zeros_like(y[0])), trusted
 
 
-def _from_rows(design: Design, relative: Array) -> Spectrum:
+def _triangle(design: Design, moments: Moments) -> Array:
+    """That of `[X y]`. If uneven units were the only trouble, Cholesky spares a QR of the rows."""
+    gram, _, cross, target = moments
+    assert gram is not None
+    correlations, scale = symmetric.equilibrate(
+        jnp.block([[gram, cross[:, None]], [cross, target]])
+    )
+    upper, inverse, _ = cholesky_pair(correlations)
+    amplification = symmetric.inflation(inverse) * symmetric.crowding(correlations)
+    resolved = (amplification * _margin(gram) < 1) & scale.all()
+    return when(~resolved, lambda: data_triangle(design), upper / scale)
+
+
+def _by_svd(design: Design, moments: Moments | None, relative: Array) -> Spectrum:
     n, p = design.shape
-    if p < n:
-        root = data_triangle(design)
+    if moments:
+        root = _triangle(design, moments) if n * p > _QUICK_QR else data_triangle(design)
         X, y, rss = root[:p, :p] * relative, root[:p, p], jnp.square(root[p, p])
     else:
         X, y = design.block(design.rows)
