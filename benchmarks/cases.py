@@ -66,6 +66,7 @@ _targets, _thin, _labelled = (
 _dense = _made(5_000, 2_000, true=2_000)
 _mixed = functools.partial(l1_path, l2_per_l1=1.0)
 _mostly_ridge = functools.partial(l1_path, l2_per_l1=9.0)
+_mostly_lasso = functools.partial(l1_path, l2_per_l1=0.01)
 # Central differences need a penalty whose effect is well above the solver's tolerance.
 _shrunk_classes = functools.partial(classes, l2=100.0)
 _fine_l1, _fine_l2 = (functools.partial(path, num=10_000) for path in (l1_path, l2_path))
@@ -79,6 +80,7 @@ _ONE_NET = "One elastic net", tasks.ELASTIC_NET, functools.partial(one_l1, l2_pe
 _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
 _OLS = "Least squares", tasks.OLS, unpenalised
+_EVIDENCE = "Evidence maximisation", tasks.EVIDENCE, unpenalised
 _LOGISTIC = "Logistic regression", tasks.LOGISTIC, classes
 _LOGISTIC_SWEEP = "Logistic sweep", tasks.LOGISTIC_SWEEP, problems.classes_l2_path
 _SPARSE_LOGISTIC = "Sparse logistic regression", tasks.SPARSE_LOGISTIC, problems.classes_l1
@@ -111,7 +113,7 @@ CASES = {
     "loo-tall": _headline(*_LOO, _long, 15),
     "loo-wide": _headline(*_LOO, _wide, 2.5),
     "loo-targets": _headline("Ridge leave-one-out, many targets", *_LOO[1:], _targets, 3),
-    "evidence": _headline("Evidence maximisation", tasks.EVIDENCE, unpenalised, _long, 5),
+    "evidence": _headline(*_EVIDENCE, _long, 5),
     "least-squares": _headline(*_OLS, _thin, 5),
     "many-lasso": _headline(*_MANY_LASSO, _many, 80),
     "many-evidence": _headline(*_MANY_EVIDENCE, _many, 80),
@@ -120,6 +122,7 @@ CASES = {
     "lasso-narrow": _other(*_PATH, _made(1_000_000, 10)),
     "lasso-collinear": _on(_PATH, "seed 2, ρ = 0.95", _made(2_000, 200, seed=2, rho=0.95)),
     "lasso-flat": _on(_PATH, "seed 3, ρ = 0", _made(200, 2_000, seed=3, rho=0.0)),
+    "lasso-few-rows": _other(*_PATH, _made(40, 7_000)),
     "one-lasso-large": _on(_ONE, "seed 5", _made(1_000, 5_000, seed=5)),
     "one-lasso-very-wide": _on(_ONE, "seed 9", _made(200, 30_000, seed=9)),
     "one-lasso-collinear": _on(_ONE, "seed 2, ρ = 0.99", _made(2_000, 1_000, seed=2, rho=0.99)),
@@ -136,6 +139,9 @@ CASES = {
     "net-mostly-ridge": _on(
         (*_NET[:2], _mostly_ridge), "seed 6, l2 = 9 l1", _made(200, 5_000, seed=6)
     ),
+    "net-mostly-lasso": _on(
+        (*_NET[:2], _mostly_lasso), "seed 7, l1 = 100 l2", _made(200, 2_000, seed=7)
+    ),
     "net-square": _on(_NET, "seed 1", _made(600, 500, seed=1)),
     "net-digits": _on(_NET, "digits", _real("digits")),
     "one-net-wide": _other(*_ONE_NET, _wide),
@@ -144,6 +150,8 @@ CASES = {
     "one-ridge-wide": _other("One ridge fit", tasks.RIDGE, one_l2, _made(1_000, 10_000)),
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
+    "least-squares-collinear": _on(_OLS, "ρ = 0.99", _made(200_000, 100, rho=0.99)),
+    "evidence-units": _on(_EVIDENCE, "uneven units", _made(20_000, 100, decades=4)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),
     "logistic-wide-collinear": _on(

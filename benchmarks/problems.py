@@ -43,8 +43,13 @@ class Problem:
             yield Problem(X, y, self.l1, self.l2), held
 
 
-def synthetic(n, p, *, rho=0.5, equicorrelated=False, seed=0, batch=(), targets=None, true=20):
-    """Correlated columns, some true coefficients, and a signal-to-noise ratio of 3."""
+def synthetic(
+    n, p, *, rho=0.5, equicorrelated=False, seed=0, batch=(), targets=None, true=20, decades=0
+):
+    """Correlated columns, some true coefficients, and a signal-to-noise ratio of 3.
+
+    The columns' units are spread over so many `decades`.
+    """
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((*batch, n, p))
     if equicorrelated:
@@ -56,6 +61,7 @@ def synthetic(n, p, *, rho=0.5, equicorrelated=False, seed=0, batch=(), targets=
     signal = X[..., support] @ rng.standard_normal((*batch, len(support), targets or 1))
     noise = rng.standard_normal(signal.shape) * signal.std(axis=-2, keepdims=True) / np.sqrt(3)
     y = signal + noise + 1
+    X *= np.logspace(0, decades, p)
     return X, y if targets else y[..., 0]
 
 

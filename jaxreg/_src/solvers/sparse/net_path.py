@@ -45,12 +45,18 @@ class _Attempt(NamedTuple):
     going: Array
 
 
-class _Walk(NamedTuple):
+class Walk(NamedTuple):
+    """The lanes solved so far, and what the next starts from."""
+
     solver: Solver
     last: Array
     guess: Array
     coefs: Array
     steps: Array
+
+    def answers(self, resolution: Array) -> Array:
+        """The coefficients, with zeros for those that are only rounding."""
+        return jnp.where(jnp.abs(self.coefs) > resolution * self.solver.scale, self.coefs, 0)
 
 
 def serves(problem: Problem, lanes: int) -> bool:
@@ -113,34 +119,47 @@ def _follow(
     """Solve the first `turns` lanes in this order."""
     assert problem.moments.gram is not None
 
-    def take_turn(turn: Array, walk: _Walk) -> _Walk:
-        lane = order[turn]
-        end = _settle(problem, walk.solver, l1[lane], l2[lane], walk.guess)
-        onward = 2 * end.coef - walk.last
-        return _Walk(
-            end.solver,
-            end.coef,
-            jnp.where(end.coef * onward > 0, onward, 0),
-            walk.coefs.at[lane].set(end.coef),
-            walk.steps.at[lane].set(end.steps),
-        )
-
     solver, zero = warm_lasso.begin(problem.moments.gram, least_l2), jnp.zeros_like(least_l2)
-    walk = _Walk(solver, zero, zero, jnp.zeros_like(l1), jnp.zeros(len(l1), jnp.int32))
-    walk = lax.fori_loop(0, turns, take_turn, walk)
-    coef = jnp.where(jnp.abs(walk.coefs) > problem.resolution * solver.scale, walk.coefs, 0)
-    return problem.from_gram(coef, walk.steps)
+    walk: Walk = lax.fori_loop(
+        0,
+        turns,
+        lambda turn, walk: take_turn(problem, zero, l1, l2, walk, order[turn]),
+        begin(solver, zero, len(l1)),
+    )
+    return problem.from_gram(walk.answers(problem.resolution), walk.steps)
 
 
-def _settle(problem: Problem, solver: Solver, l1: Array, l2: Array, guess: Array) -> _Attempt:
+def begin(solver: Solver, start: Array, lanes: int) -> Walk:
+    """A walk whose first guess is `start`."""
+    coefs = jnp.zeros((lanes, len(start)), start.dtype)
+    return Walk(solver, start, start, coefs, jnp.zeros(lanes, jnp.int32))
+
+
+def take_turn(
+    problem: Problem, origin: Array, l1: Array, l2: Array, walk: Walk, lane: Array
+) -> Walk:
+    """Solve this lane. The problem's `cross` holds the correlations at `origin`."""
+    task = Task(origin, problem.moments.cross, l1[lane], l2[lane], walk.guess)
+    end = _settle(problem, walk.solver, task)
+    onward = 2 * end.coef - walk.last
+    return Walk(
+        end.solver,
+        end.coef,
+        jnp.where(end.coef * onward > 0, onward, 0),
+        walk.coefs.at[lane].set(end.coef),
+        walk.steps.at[lane].set(end.steps),
+    )
+
+
+def _settle(problem: Problem, solver: Solver, task: Task) -> _Attempt:
     """Solve until the guess is right. Its steps have Barzilai and Borwein's length."""
-    (_, norms, cross, _), zero, rounding = problem.moments, jnp.zeros_like(l1), problem.resolution
+    l1, norms, rounding = task.l1, problem.moments.norms, problem.resolution
     limit = jnp.minimum(problem.step_limit, 4 * len(l1) + _MOST_SOLVES)
     allowed = (problem.tol * l1 + rounding * jnp.sqrt(norms)) / 2
 
     def attempt(old: _Attempt) -> _Attempt:
-        task = Task(zero, cross, l1, l2, old.guess)
-        solver, answer = warm_lasso.solve(old.solver, task, rounding, limit - old.steps - 1)
+        own = task._replace(guess=old.guess)
+        solver, answer = warm_lasso.solve(old.solver, own, rounding, limit - old.steps - 1)
         miss, solves, steps = answer.coef - old.guess, old.solves + 1, old.steps + answer.pivots + 1
         change = old.miss - miss
         length = old.length * (norms * change @ old.miss) / (norms * change @ change)
@@ -150,6 +169,6 @@ def _settle(problem: Problem, solver: Solver, l1: Array, l2: Array, guess: Array
         guess = old.guess + length * miss
         return _Attempt(solver, answer.coef, guess, miss, length, solves, steps, going)
 
-    none = jnp.int32(0)
-    start = _Attempt(solver, zero, guess, zero, jnp.ones_like(rounding), none, none, limit > 0)
+    none, zero = jnp.int32(0), jnp.zeros_like(l1)
+    start = _Attempt(solver, zero, task.guess, zero, jnp.ones_like(rounding), none, none, limit > 0)
     return lax.while_loop(lambda now: now.going, attempt, start)

@@ -36,6 +36,7 @@ from jaxreg._src.solvers.sparse import (
     stages,
     stretches,
     wide_fit,
+    wide_net,
     wide_path,
 )
 from jaxreg._src.solvers.sparse.problem import Point, Problem
@@ -162,13 +163,16 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
     coef, (_, _, cross, target) = jnp.zeros_like(l1), problem.moments
     origin = Point(coef, coef + cross, target + coef[:, 0], zero)
 
-    def in_stretches(live: Array) -> Point:
+    def in_stretches(live: Array, start: Point = origin) -> Point:
         # Without the Gram matrix, a shorter stretch also screens out more columns.
-        return stretches.follow(descend, l1, l2, live, origin, 25 if gram is None else 50)
+        return stretches.follow(descend, l1, l2, live, start, 25 if gram is None else 50)
 
-    if lanes.l2 is None or not net_path.serves(problem, len(l1)):
+    walker = wide_net if gram is None else net_path
+    if lanes.l2 is None or not walker.serves(problem, len(l1)):
         return in_stretches(live)
     route = net_path.plan(_per_feature(lanes.l1), _per_feature(lanes.l2), live)
+    if gram is None:
+        return wide_net.follow_or(in_stretches, problem, l1, l2, route, origin)
     return net_path.follow_or(in_stretches, problem, l1, l2, route)
 
 

@@ -36,7 +36,9 @@ class Task(NamedTuple):
     guess: Array
 
 
-class _Support(NamedTuple):
+class Support(NamedTuple):
+    """What a solver holds for each feature."""
+
     signs: Array  # zero unless active
     coef: Array  # feasible: with those signs
     ridge: Array
@@ -49,7 +51,7 @@ class Solver(NamedTuple):
 
     swept: Swept
     scale: Array
-    support: _Support
+    support: Support
 
 
 class Answer(NamedTuple):
@@ -62,7 +64,7 @@ class Answer(NamedTuple):
 
 
 class _State(NamedTuple):
-    support: _Support
+    support: Support
     value: Array  # at the minimum for these signs: each coefficient, or else its slope
     mover: Array
     pivots: Array
@@ -73,8 +75,14 @@ def begin(hessian: Array, l2: Array) -> Solver:
     """With nothing active, for ridges like `l2`. A feature with no curvature never enters."""
     norms, zero = jnp.diagonal(hessian), jnp.zeros_like(l2)
     scale = inverse_root(jnp.where(norms > 0, norms + l2, 0))
-    support = _Support(zero, zero, zero, norms * scale * scale, zero)
+    support = Support(zero, zero, zero, norms * scale * scale, zero)
     return Solver(tableau.swept(symmetric.rescale(hessian, scale)), scale, support)
+
+
+def resume(matrix: Array, scale: Array, support: Support) -> Solver:
+    """From a whole tableau, whose inactive features may have been exchanged."""
+    support = support._replace(diagonal=jnp.diagonal(matrix), misstated=jnp.zeros_like(scale))
+    return Solver(tableau.swept(matrix), scale, support)
 
 
 def solve(solver: Solver, task: Task, rounding: Array, max_pivots: Array) -> tuple[Solver, Answer]:
@@ -94,7 +102,7 @@ def solve(solver: Solver, task: Task, rounding: Array, max_pivots: Array) -> tup
     change = _times(solver, jnp.where(active, force, -task.origin))
     value = jnp.where(active, task.origin, pull) - change
 
-    def choose(support: _Support, value: Array, pivots: Array) -> _State:
+    def choose(support: Support, value: Array, pivots: Array) -> _State:
         claims = _claims(task, support, value, rounding)
         mover = lax.argmax(ranks(claims), 0, jnp.int32)
         return _State(support, value, mover, pivots, (claims[mover] > 0) & (pivots < max_pivots))
@@ -138,23 +146,28 @@ def _least_pivot(like: Array) -> float:
     return math.pow(epsilon(like), 0.4)
 
 
-def _lag(task: Task, support: _Support) -> Array:
+def is_damped(support: Support) -> Array:
+    """Whether the active columns are so near to dependent that the least pivot decides shares."""
+    return support.diagonal.min() * _least_pivot(support.diagonal) < -0.4
+
+
+def _lag(task: Task, support: Support) -> Array:
     """The ridge to shed: all beyond `l2`, but for what may keep the support from being singular."""
     kept = jnp.minimum(support.ridge, _least_pivot(task.l2))
     return support.ridge - jnp.maximum(task.l2, kept)
 
 
-def _lags(task: Task, support: _Support) -> Array:
+def _lags(task: Task, support: Support) -> Array:
     return jnp.abs(_lag(task, support) * support.diagonal) > _MOST_LAG
 
 
-def _reach(task: Task, support: _Support, value: Array, rounding: Array) -> Array:
+def _reach(task: Task, support: Support, value: Array, rounding: Array) -> Array:
     """How much of the way to `value` each coefficient can go before it changes sign."""
     crosses = (task.l1 > 0) & (value * support.signs < -rounding)
     return jnp.where(crosses, jnp.clip(support.coef / (support.coef - value), 0, 1), jnp.inf)
 
 
-def _claims(task: Task, support: _Support, value: Array, rounding: Array) -> Array:
+def _claims(task: Task, support: Support, value: Array, rounding: Array) -> Array:
     """Positive for each feature that needs a pivot, and largest for the most urgent."""
     leaving = _LEAVE * (2 - _reach(task, support, value, rounding))
     # The twin of an active column is tied, but for the tableau's rounding, and stays out.
@@ -164,7 +177,7 @@ def _claims(task: Task, support: _Support, value: Array, rounding: Array) -> Arr
 
 def _pivot(
     task: Task, old: _State, column: Array, rounding: Array
-) -> tuple[_Support, Array, Update]:
+) -> tuple[Support, Array, Update]:
     """The mover enters, leaves, or stays and has its ridge set. Unless `going`, nothing changes."""
     support, here = old.support, jnp.arange(len(column), dtype=jnp.int32) == old.mover
     own_task, own, value = jax.tree.map(lambda leaf: leaf[old.mover], (task, support, old.value))
@@ -193,7 +206,7 @@ def _pivot(
 
     column, here = tableau.with_entry(column, old.mover, entry), here & old.going
     coef = support.coef + jnp.where(old.going, way, 0) * (old.value - support.coef)
-    support = _Support(
+    support = Support(
         jnp.where(here, sign, support.signs),
         jnp.where((support.signs == 0) | (here & leaves), 0, coef),
         support.ridge + jnp.where(here, added, 0),

@@ -5,6 +5,7 @@ entering, walks a stretch of the path, and checks it against every column with o
 stretch that missed a column is walked again, with that column and a shorter stride.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -20,7 +21,6 @@ from jaxreg._src.solvers.sparse.homotopy import Segment, Tableau
 from jaxreg._src.solvers.sparse.problem import Point, Problem
 from jaxreg._src.solvers.sparse.working_set import WorkingSet
 
-_GROWTH = 3.25
 _FIRST_STRIDE = 16
 # A column this urgent may enter within the next round.
 _CLOSE = 0.85
@@ -59,7 +59,7 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
     task = _Task(row_major(X.T), scale, y, cross, weight * scale, grid[order], order)
     state, count = _begin(task), jnp.sum(grid >= 0, dtype=jnp.int32)
 
-    for capacity, intake in working_set.capacities(min(n, p), p, _GROWTH):
+    for capacity, intake in working_set.capacities(min(n, p), p):
 
         def has_work(state: _State, room: int = capacity - intake) -> Array:
             fits = state.segment.active.sum() <= room
@@ -125,9 +125,7 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     end = path.end.segment
     fitted = jnp.concatenate([path.coef, end.line]) @ working.rows
     residuals = jnp.where(jnp.arange(span + 2)[:, None] <= span, task.y, 0) - fitted
-    # XLA multiplies X by a few vectors three times as fast in this order, if held to it.
-    products = lax.optimization_barrier(task.features @ lax.optimization_barrier(residuals.T))
-    correlations = task.scale * products.T
+    correlations = task.scale * working_set.correlations(task.features, residuals)
     value, slope = correlations[span], correlations[span + 1]
 
     def pressure(correlation: Array, penalty: Array) -> Array:
@@ -176,11 +174,7 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
 
 def _swap(task: _Task, state: _State, intake: int) -> tuple[WorkingSet, Tableau]:
     """Take in the most urgent columns, and extend the path's segment to them."""
-
-    def fetch(ids: Array) -> Array:
-        scale = task.scale.at[ids].get(mode="fill", fill_value=0)
-        return task.features.at[ids].get(mode="clip") * scale[:, None]
-
+    fetch = partial(working_set.fetch, task.features, task.scale)
     working, slots, against_active = working_set.swap(state.working, state.urgency, intake, fetch)
     old = state.segment
     value, slope = old.line @ against_active.T

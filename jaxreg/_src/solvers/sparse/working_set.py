@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse.tableau import is_active
 
 _LEAST_CAPACITY, _LEAST_INTAKE = 192, 96
+_GROWTH = 3.25
 
 
 class WorkingSet(NamedTuple):
@@ -29,7 +30,7 @@ class WorkingSet(NamedTuple):
         return values.at[self.ids].get(mode="fill", fill_value=fill)
 
 
-def capacities(rank: int, p: int, growth: float) -> list[tuple[int, int]]:
+def capacities(rank: int, p: int, growth: float = _GROWTH) -> list[tuple[int, int]]:
     """Growing pairs of capacity and intake per round. The last holds any LASSO solution."""
     intake = min(max(rank // 4, _LEAST_INTAKE), p)
     sizes = [(rank + intake, intake)]
@@ -56,20 +57,36 @@ def grow(working: WorkingSet, capacity: int, p: int) -> WorkingSet:
     )
 
 
+def fetch(features: Array, scale: Array, ids: Array) -> Array:
+    """For `swap`: these rows of `Xᵀ`, times their scales."""
+    own = scale.at[ids].get(mode="fill", fill_value=0)
+    return features.at[ids].get(mode="clip") * own[:, None]
+
+
+def correlations(features: Array, residuals: Array) -> Array:
+    """`residuals @ X`, from `Xᵀ`."""
+    # XLA multiplies X by a few vectors three times as fast in this order, if held to it.
+    products: Array = lax.optimization_barrier(features @ lax.optimization_barrier(residuals.T))
+    return products.T
+
+
 def swap(
     working: WorkingSet,
     urgency: Array,
     intake: int,
     fetch: Callable[[Array], Array],
     ridge: Array | None = None,
+    *,
+    active: Array | None = None,
 ) -> tuple[WorkingSet, Array, Array]:
     """Give the least urgent slots to the most urgent columns, and extend the tableau to them.
 
     `fetch(ids)` gives columns as rows, and zeros for an id of p. `ridge` adds to their squared
-    norms. Also returned are the slots, and the products of their new columns with the active ones,
-    `(intake, m)`.
+    norms. Pass `active` if a larger ridge keeps the diagonal from showing it. Also returned are the
+    slots, and the products of their new columns with the active ones, `(intake, m)`.
     """
-    matrix, active, p = working.matrix, working.active, len(urgency)
+    matrix, p = working.matrix, len(urgency)
+    active = working.active if active is None else active
     urgency = jnp.clip(urgency, -1e30, 1e30)
     slots = largest(jnp.where(active, -jnp.inf, -working.taken(urgency, -jnp.inf)), intake)
     staying = working.ids.at[slots].set(p)
