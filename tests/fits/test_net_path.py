@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import duality_gap, statuses_unreported
+from support import duality_gap, sparse_signal, statuses_unreported
 
 import jaxreg
 from jaxreg import Model, Status, likelihoods, priors
@@ -38,6 +38,16 @@ def test_lanes_in_any_arrangement_take_few_steps(arrangement):
     assert path.ok.all()
     assert duality_gap(X, y, path, l1, l2).max() < 1e-8
     assert path.steps.mean() < FEW_STEPS
+
+
+@pytest.mark.slow
+@pytest.mark.cpu
+def test_uncorrelated_columns_with_few_rows_to_spare_take_few_steps():
+    X, y = sparse_signal(620, 600, noise=2)
+    l1 = np.abs((y - y.mean()) @ X).max() * np.geomspace(1, 1e-3, LANES)
+    path = path_of(X, y, l1, l1 / 100)
+    assert duality_gap(X, y, path, l1, l1 / 100).max() < 1e-8
+    assert path.steps.mean() < 2 * FEW_STEPS
 
 
 def test_invalid_lanes_leave_the_others_alone():

@@ -108,7 +108,10 @@ def _pays(problem: Problem, l2: Array, stride: Array) -> Array:
     factor = leading_factor(lambda vector: vector @ correlations, correlations[0])
     second = largest_eigenvalue(lambda v: v @ correlations - (v @ factor) * factor, factor)
     data = ratio(norms, norms + l2).mean()  # the data's share of the curvature
-    condition = (data * second + 1 - data) / (data / second + 1 - data)
+    # With few rows to spare the least eigenvalue is smaller still, which only a weak ridge feels.
+    spare = jnp.maximum(1 - len(norms) / jnp.asarray(problem.design.most_rank, norms.dtype), 0)
+    least = jnp.minimum(spare + 10 * (1 - data), 1) / second
+    condition = (data * second + 1 - data) / (data * least + 1 - data)
     effort = max(len(norms), 250) / 200 * (1 + 6 * stride)
     return (stride < _LONGEST_STRIDE) & (jnp.sqrt(condition) > effort)
 
