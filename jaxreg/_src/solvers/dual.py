@@ -150,13 +150,13 @@ def _through_svd(
     """Minimise the penalised squares less `tiltᵀcoef`, for targets `(k, n)` or `(1, n)`."""
     squeezed, scale = problem.squeezed(design), problem.scale + problem.free_scale
     size = (jnp.sqrt(norms) * problem.scale).max()
-    reach = jnp.where(problem.strengths > 0, 1 / problem.strengths, 0)[:, None]
+    strength = jnp.where(problem.strengths > 0, problem.strengths, jnp.inf)[:, None]
     small = jnp.zeros((2, *y.shape), y.dtype) if tilts is None else squeezed.shrink(tilts * scale)
     found = _on_squares(squeezed.squares, size, design.most_rank, problem.strengths, y, small)
     # Beyond the span of the rows, only the prior holds a tilt back.
-    coef = squeezed.widen(found.coef.at[0].add(-small[0] * reach))
+    coef = squeezed.widen(found.coef.at[0].add(-small[0] / strength))
     if tilts is not None:
-        coef += tilts * problem.scale * reach
+        coef += tilts * problem.scale / strength
     return found._replace(coef=scale * coef)
 
 

@@ -130,30 +130,25 @@ def _round(problem: Problem, sweep: _Sweep, intake: int, is_last: bool, state: _
         state.points.steps[lanes] + walk.steps,
     )
     tried, last = jnp.arange(len(lanes)) < count, count - 1
-    # Steps and Newton's method give equal columns equal shares, however slight the ridge.
+    # Unlike damped pivots, the rival gives equal columns equal shares however slight the ridge.
     declined = tried & warm_lasso.is_damped(support) & l2.any(axis=1)
     passed = tried & ~declined & problem.certify(found, l1, l2)[1]
     failed = tried & ~declined & ~passed
-
-    # The next round is expected to go most of the way that this one did.
-    ahead = 1.8 * found.correlation[last] - 0.8 * state.anchor.correlation
-    expected = _pressure(jnp.maximum(jnp.abs(ahead), jnp.abs(found.correlation[last])), l1[last])
-    missed = column_maxima(jnp.where(failed[:, None], _pressure(found.correlation, l1), 0))
 
     pending = state.pending.at[lanes].min(~passed & ~declined)
     pending &= state.points.steps.at[lanes].set(found.steps) < problem.step_limit // 2
     is_full = is_last & (jnp.count_nonzero(support.signs) > room)
     pending &= ~((is_full | declined[last]) & _as_dense_as(sweep, lanes[last]))
+    # Far lanes that keep failing would crowd out the columns that the nearest one needs.
+    stride = jnp.where(failed.any(), 1 + passed.sum(dtype=jnp.int32), 2 * count)
     rows = jnp.where(tried, lanes, k)
     return _State(
         working._replace(matrix=walk.solver.swept.whole(support.diagonal)),
         support,
         Point(*(leaf[jnp.where(failed.any(), jnp.argmax(failed), last)] for leaf in found)),
-        jnp.where(missed > 1, 4 * missed, expected),
+        _urgency(state.anchor.correlation, found.correlation, l1, failed, last),
         pending,
-        jnp.clip(
-            jnp.where(failed.any(), 1 + passed.sum(dtype=jnp.int32), 2 * count), 1, len(lanes)
-        ),
+        jnp.clip(stride, 1, len(lanes)),
         jnp.where(passed.any(), 0, state.idle + 1),
         jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), state.points, found),
         state.solved.at[rows].set(passed, mode="drop"),
@@ -167,6 +162,15 @@ def _least(l2: Array, live: Array) -> Array:
 def _pressure(correlation: Array, l1: Array) -> Array:
     """Above one where a column should be active."""
     return jnp.minimum(ratio(jnp.abs(correlation), l1), 1e20)
+
+
+def _urgency(before: Array, correlations: Array, l1: Array, failed: Array, last: Array) -> Array:
+    """The columns that were missed come first, and then those closest to entering."""
+    # The next round is expected to go most of the way that this one did.
+    here = correlations[last]
+    expected = jnp.maximum(jnp.abs(here), jnp.abs(here + 0.8 * (here - before)))
+    missed = column_maxima(jnp.where(failed[:, None], _pressure(correlations, l1), 0))
+    return jnp.where(missed > 1, 4 * missed, _pressure(expected, l1[last]))
 
 
 def _as_dense_as(sweep: _Sweep, lane: Array) -> Array:
