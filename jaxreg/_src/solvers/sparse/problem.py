@@ -29,6 +29,10 @@ class Point(NamedTuple):
     rss: Array
     steps: Array
 
+    def repeated(self, lanes: int) -> "Point":
+        """From one point without that axis, the same for every lane."""
+        return Point(*(lax.broadcast(leaf, (lanes,)) for leaf in self))
+
 
 class Problem(NamedTuple):
     """`½‖y − X coef‖² + Σ l1·|coef| + ½ Σ l2·coef²`, less its penalties."""
@@ -52,6 +56,11 @@ class Problem(NamedTuple):
         """X in float32, with columns of unit norm."""
         X = self.design.block(self.design.rows)[0]
         return (X * inverse_root(self.moments.norms)).astype(jnp.float32)
+
+    def origin(self) -> Point:
+        """The point with no coefficients."""
+        _, _, cross, target = self.moments
+        return Point(jnp.zeros_like(cross), cross, target, jnp.int32(0))
 
     def from_gram(self, coef: Array, steps: Array) -> Point:
         """Evaluate coefficients `(k, p)` from the Gram matrix."""

@@ -160,19 +160,20 @@ def _fast_pass(problem: Problem, lanes: Lanes, l1: Array, l2: Array, live: Array
         point = _by_pivots(partial(wide_fit.solve, l2=l2[0]), problem, lanes, sparse)
         pending = live & ~problem.certify(point, l1, l2)[1]
         return screening.descend(problem, l1, l2, pending, point, has_ridge=True, is_dense=True)
-    coef, (_, _, cross, target) = jnp.zeros_like(l1), problem.moments
-    origin = Point(coef, coef + cross, target + coef[:, 0], zero)
+    origin = problem.origin()
 
     def in_stretches(live: Array, start: Point = origin) -> Point:
         # Without the Gram matrix, a shorter stretch also screens out more columns.
-        return stretches.follow(descend, l1, l2, live, start, 25 if gram is None else 50)
+        return stretches.follow(
+            descend, l1, l2, live, start.repeated(len(l1)), 25 if gram is None else 50
+        )
 
     walker = wide_net if gram is None else net_path
     if lanes.l2 is None or not walker.serves(problem, len(l1)):
         return in_stretches(live)
     route = net_path.plan(_per_feature(lanes.l1), _per_feature(lanes.l2), live)
     if gram is None:
-        return wide_net.follow_or(in_stretches, problem, l1, l2, route, origin)
+        return wide_net.follow_or(in_stretches, problem, l1, l2, route)
     return net_path.follow_or(in_stretches, problem, l1, l2, route)
 
 

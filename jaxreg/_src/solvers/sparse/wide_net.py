@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxreg._src.linalg.columns import column_maxima
 from jaxreg._src.linalg.design import row_major
 from jaxreg._src.linalg.floats import inverse_root, ratio
-from jaxreg._src.linalg.lanes import select, when
+from jaxreg._src.linalg.lanes import lane_max, select, when
 from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.pieces import may_loop
 from jaxreg._src.solvers.sparse import net_path, warm_lasso, working_set
@@ -28,6 +28,8 @@ from jaxreg._src.solvers.sparse.working_set import WorkingSet
 # Steps are quicker if the ridges are over this share of their columns' curvature. Under weaker
 # ones, the columns in use seldom pass 1.4 for each row.
 _STRONG_RIDGE, _ROOM = 0.03, 1.4
+# On fewer rows than this, steps are so cheap that a weaker ridge is enough.
+_MANY_ROWS = 256
 # Rounds on up to this many columns are too quick to be worth compiling a smaller set for.
 _QUICK_SET = 512
 _LANES_PER_ROUND = 12
@@ -35,7 +37,7 @@ _LANES_PER_ROUND = 12
 _PATIENCE = 16
 
 Rival = Callable[[Array, Point], Point]
-"""`rival(live, start)`."""
+"""`rival(live, start)`, where all the lanes start from one point."""
 
 
 class _Sweep(NamedTuple):
@@ -66,35 +68,41 @@ def serves(problem: Problem, lanes: int) -> bool:
     return is_wide and lanes > 1 and may_loop(problem.design.rows.X)
 
 
-def follow_or(
-    rival: Rival, problem: Problem, l1: Array, l2: Array, route: Route, origin: Point
-) -> Point:
+def follow_or(rival: Rival, problem: Problem, l1: Array, l2: Array, route: Route) -> Point:
     """Solve the live lanes of `l1` and `l2`, both `(k, p)`, or leave some or all to the rival."""
-    is_weak = _least(l2, route.live) < _STRONG_RIDGE * problem.moments.norms
-    pays = 2 * is_weak.sum() > problem.design.shape[0]
-    follow = partial(_follow, problem, l1, l2, route._replace(live=route.live & pays), origin)
-    points, solved = when(pays, follow, (origin, jnp.zeros_like(route.live)))
+    n, origin = problem.design.shape[0], problem.origin()
+    strong = _STRONG_RIDGE * min(max(n / _MANY_ROWS, 1 / 4), 1) * problem.moments.norms
+    pays = 2 * jnp.sum(_least(l2, route.live) < strong) > n
 
-    densest = jnp.argmax(solved * jnp.count_nonzero(points.coef, axis=1))
-    start = Point(*(jnp.broadcast_to(leaf[densest], leaf.shape) for leaf in points))
-    start, left = select(solved[densest], start, origin), route.live & ~solved
-    return when(left, lambda: rival(left, start._replace(steps=origin.steps)), points)
+    def follow() -> tuple[Point, Array, Point]:
+        points, solved = _follow(problem, l1, l2, route._replace(live=route.live & pays))
+        densest = jnp.argmax(solved * jnp.count_nonzero(points.coef, axis=1))
+        best = Point(*(leaf[densest] for leaf in points))._replace(steps=origin.steps)
+        return points, solved, select(solved[densest], best, origin)
+
+    def skip() -> tuple[Point, Array, Point]:
+        return origin.repeated(len(l1)), jnp.zeros_like(route.live), origin
+
+    # Unlike `when`, this makes only the chosen side's points, which are as large as the results.
+    points, solved, start = lax.cond(lane_max(pays), follow, skip)
+    left = route.live & ~solved
+    return when(left, lambda: rival(left, start), points)
 
 
-def _follow(
-    problem: Problem, l1: Array, l2: Array, route: Route, origin: Point
-) -> tuple[Point, Array]:
+def _follow(problem: Problem, l1: Array, l2: Array, route: Route) -> tuple[Point, Array]:
     """The points, and which of them are solved."""
     (n, p), norms = problem.design.shape, problem.moments.norms
     X, y = problem.design.block(problem.design.rows)
     scale = inverse_root(jnp.where(norms > 0, norms + _least(l2, route.live), 0))
     sweep = _Sweep(row_major(X.T), y, scale, l1, l2, route.order)
 
-    anchor = Point(*(leaf[0] for leaf in origin))
+    anchor = problem.origin()
     empty = working_set.empty(y), Support(*[y[:0]] * len(Support._fields))
     urgency, false = _pressure(anchor.correlation, l1[route.order[0]]), jnp.zeros_like(route.live)
     stride = jnp.int32(min(len(l1), _LANES_PER_ROUND))
-    state = _State(*empty, anchor, urgency, route.live, stride, jnp.int32(0), origin, false)
+    state = _State(
+        *empty, anchor, urgency, route.live, stride, jnp.int32(0), anchor.repeated(len(l1)), false
+    )
 
     *smaller, last = working_set.capacities(min(int(_ROOM * n), p), p)
     for capacity, intake in [*smaller[-1:], last] if last[0] > _QUICK_SET else [last]:
