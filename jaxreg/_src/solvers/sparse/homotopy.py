@@ -95,8 +95,8 @@ def follow(
         events = _events(segment, weight, resolution)
         index = lax.argmax(ranks(events), 0, jnp.int32)
         event = jnp.minimum(events[index], segment.top)
-        # Under `vmap`, a row that is not constant makes a scatter.
         waiting = grid < record.bottom
+        # Under `vmap`, a row that is not constant makes a scatter.
         row = 0 if k == 1 else jnp.minimum(k - waiting.sum(dtype=jnp.int32), k - 1)
         record = _Record(
             lax.dynamic_update_index_in_dim(

@@ -33,6 +33,10 @@ class Route(NamedTuple):
     live: Array
     stride: Array  # the mean relative change of the penalties between lanes, at most 2
 
+    def least(self, penalties: Array) -> Array:
+        """Each column's least penalty among the live lanes."""
+        return jnp.where(self.live[:, None], penalties, jnp.inf).min(axis=0)
+
 
 class _Attempt(NamedTuple):
     solver: Solver
@@ -84,7 +88,7 @@ def follow_or(
     rival: Callable[[Array], Point], problem: Problem, l1: Array, l2: Array, route: Route
 ) -> Point:
     """Solve the live lanes of `l1` and `l2`, both `(k, p)`, or leave that to `rival(live)`."""
-    least_l2 = jnp.where(route.live[:, None], l2, jnp.inf).min(axis=0)
+    least_l2 = route.least(l2)
     pays = _pays(problem, least_l2, route.stride)
     # Under `vmap` both sides run, and the one not chosen then has no lanes.
     found: Point = lax.cond(

@@ -72,7 +72,7 @@ def follow_or(rival: Rival, problem: Problem, l1: Array, l2: Array, route: Route
     """Solve the live lanes of `l1` and `l2`, both `(k, p)`, or leave some or all to the rival."""
     n, origin = problem.design.shape[0], problem.origin()
     strong = _STRONG_RIDGE * min(max(n / _MANY_ROWS, 1 / 4), 1) * problem.moments.norms
-    pays = 2 * jnp.sum(_least(l2, route.live) < strong) > n
+    pays = 2 * jnp.sum(route.least(l2) < strong) > n
 
     def follow() -> tuple[Point, Array, Point]:
         points, solved = _follow(problem, l1, l2, route._replace(live=route.live & pays))
@@ -93,7 +93,7 @@ def _follow(problem: Problem, l1: Array, l2: Array, route: Route) -> tuple[Point
     """The points, and which of them are solved."""
     (n, p), norms = problem.design.shape, problem.moments.norms
     X, y = problem.design.block(problem.design.rows)
-    scale = inverse_root(jnp.where(norms > 0, norms + _least(l2, route.live), 0))
+    scale = inverse_root(jnp.where(norms > 0, norms + route.least(l2), 0))
     sweep = _Sweep(row_major(X.T), y, scale, l1, l2, route.order)
 
     anchor = problem.origin()
@@ -163,10 +163,6 @@ def _round(problem: Problem, sweep: _Sweep, intake: int, is_last: bool, state: _
     )
 
 
-def _least(l2: Array, live: Array) -> Array:
-    return jnp.where(live[:, None], l2, jnp.inf).min(axis=0)
-
-
 def _pressure(correlation: Array, l1: Array) -> Array:
     """Above one where a column should be active."""
     return jnp.minimum(ratio(jnp.abs(correlation), l1), 1e20)
@@ -201,11 +197,8 @@ def _walk(
 ) -> tuple[Walk, Array]:
     """Solve these lanes in turn, until half as many columns have entered as were taken in."""
     taken, before = state.working.taken, state.support.signs != 0
-    l1, l2, most = (
-        jax.vmap(taken)(l1),
-        jax.vmap(taken)(l2),
-        jnp.minimum(state.pending.sum(), state.stride),
-    )
+    l1, l2 = jax.vmap(taken)(l1), jax.vmap(taken)(l2)
+    most = jnp.minimum(state.pending.sum(), state.stride)
     # From the anchor, rounding in the tableau spoils only the move, and a retry mends that.
     origin, pull = taken(state.anchor.coef), taken(state.anchor.correlation)
     moments = problem.moments._replace(norms=taken(problem.moments.norms), cross=pull)
