@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from posterior_support import gaussian
-from support import slow
+from support import slow, some_slow
 
 import jaxreg
 from jaxreg import likelihoods, priors
@@ -39,6 +39,22 @@ def test_a_batch_of_small_problems_is_not_copied(name):
     X, y = (jax.ShapeDtypeStruct((10**5, *shape), jnp.float32) for shape in [(200, 10), (200,)])
     plan = jax.jit(jax.vmap(WORK[name])).lower(X, y).compile().memory_analysis()
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 4
+
+
+FOR_EACH_TARGET = {
+    "least squares": jaxreg.least_squares,
+    "own penalty": lambda X, y: jaxreg.ridge(X, y, y[0] ** 2),
+    "standard errors": lambda X, y: WORK["posterior"](X, y).stddev,
+    "evidence": WORK["evidence"],
+}
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", some_slow(FOR_EACH_TARGET, {"standard errors", "evidence"}))
+def test_many_targets_hold_no_matrix_for_each(name):
+    X, Y = (jax.ShapeDtypeStruct(shape, float) for shape in [(10**4, 500), (100, 10**4)])
+    plan = jax.jit(jax.vmap(FOR_EACH_TARGET[name], (None, 0))).lower(X, Y).compile()
+    assert plan.memory_analysis().temp_size_in_bytes < 100 * 500**2 * X.dtype.itemsize / 2
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 After one decomposition each evaluation is O(p), as in Bishop's section 3.5.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,6 +19,8 @@ from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.roots import cholesky_pair, data_triangle
+from jaxreg._src.solvers import turns
+from jaxreg._src.solvers.pieces import factors_that_fit
 
 # Up to here, a batch is made bidiagonal faster than LAPACK diagonalises each of its matrices.
 _FEW_COLUMNS = 24
@@ -46,11 +49,10 @@ def decompose(design: Design, *, among_many: bool = False) -> Spectrum:
         _from_gram(moments, relative, among_many) if moments else _from_kernel(design, relative)
     )
     zeros = jax.tree.map(jnp.zeros_like, spectrum.left)
-    return when(
-        ~trusted & design.finite,
-        lambda: _by_svd(design, moments, relative)._replace(left=zeros),
-        spectrum,
-    )
+    by_svd = partial(_by_svd, design, moments, relative)
+    if moments:  # Each target has a triangle of its own.
+        by_svd = partial(turns.in_cache, by_svd, design.rows.X, factors_that_fit(design.rows.X))
+    return when(~trusted & design.finite, lambda: by_svd()._replace(left=zeros), spectrum)
 
 
 def log_evidence(

@@ -36,6 +36,7 @@ def spread_of(rows: Rows, precision: Array, design: Design, moments: Moments | N
         precision = jnp.broadcast_to(precision, unit.shape)
     gram = valued(moments.gram, plain_gram(centre(X, weights, shift, low) / unit, weights))
     assert gram is not None
-    root = hessian_root(gram, unit, precision, lambda: data_triangle(design)[:-1, :-1])
+    features = design.without_target()
+    root = hessian_root(gram, unit, precision, lambda: data_triangle(features)[:-1, :-1])
     total = design.total if weights is None else jnp.where(weights > 0, weights, 0).sum()
     return dense_spread((shift, low), total * design.intercept, root, precision)

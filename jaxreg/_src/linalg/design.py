@@ -100,6 +100,11 @@ class Design:
         units = Units(*(leaf[ids] for leaf in self.x_units))
         return Design(rows, units, self.y_units, self.total, self.intercept)
 
+    def without_target(self) -> "Design":
+        """The same with y zero, so that a `vmap` over y shares what is made from it."""
+        rows, zero = self.rows._replace(y=jnp.zeros_like(self.rows.y)), jnp.zeros_like(self.total)
+        return Design(rows, self.x_units, Units(zero, zero, zero + 1), self.total, self.intercept)
+
     def to_standard(self, coef: Array) -> Array:
         """The user's coefficients in standard units."""
         return coef * self.x_units.unit / self.y_units.unit
@@ -213,6 +218,11 @@ def column_moments(design: Design) -> Moments:
 
     norms, cross = column_sums(terms, design.rows)
     return Moments(None, norms, cross, jnp.square(design.block(design.rows)[1]).sum())
+
+
+def column_norms(design: Design) -> Array:
+    """Only their `norms`, which a `vmap` over y can then share."""
+    return column_sums(lambda rows: [jnp.square(design.block(rows)[0])], design.rows)[0]
 
 
 def residual_squares(design: Design, coef: Array) -> Array:

@@ -4,6 +4,7 @@ from jax import Array
 
 from jaxreg._src.linalg.column_blocks import column_blocks
 from jaxreg._src.linalg.design import Design
+from jaxreg._src.linalg.lanes import unless_batched
 from jaxreg._src.linalg.tiles import lower_tiles, mirror, strips_of
 
 
@@ -15,13 +16,21 @@ def row_products(design: Design, scale: Array) -> Array:
 
 def row_mixtures(design: Design, scale: Array, vectors: Array) -> Array:
     """`vectors @ Z`, for vectors `(k, n)`."""
-    if len(vectors) == 1:
-        return scale * design.correlate(vectors[0])[None]
-    blocks = column_blocks(design)
-    return blocks.join(lambda index: vectors @ blocks.scaled(index, scale))
+    mix = _by_blocks if len(vectors) > 1 else unless_batched(_by_sums, _by_blocks)
+    return mix(design, scale, vectors)
 
 
 def column_mixtures(design: Design, scale: Array, vectors: Array) -> Array:
     """`vectors @ Zᵀ`, for vectors `(k, p)`."""
     blocks = column_blocks(design)
     return blocks.sum(lambda index: blocks.scaled(index, scale) @ blocks.take(index, vectors).T).T
+
+
+def _by_sums(design: Design, scale: Array, vectors: Array) -> Array:
+    """Quicker for one vector. But each of many targets would read X for itself."""
+    return scale * design.correlate(vectors[0])[None]
+
+
+def _by_blocks(design: Design, scale: Array, vectors: Array) -> Array:
+    blocks = column_blocks(design)
+    return blocks.join(lambda index: vectors @ blocks.scaled(index, scale))

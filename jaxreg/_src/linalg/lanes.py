@@ -5,12 +5,14 @@ made once for the whole batch, so a slow path costs nothing unless some lane nee
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+
+from jaxreg._src.precision import highest_precision
 
 T = TypeVar("T")
 
@@ -26,6 +28,20 @@ def _lane_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array,
     if batched[0]:
         value = value.max(axis=0, initial=value.dtype.type(0))
     return lane_max(value), False
+
+
+def unless_batched(alone: Callable[..., T], among_many: Callable[..., T]) -> Callable[..., T]:
+    """`alone`, for which a `vmap` maps `among_many`. Neither can be differentiated in reverse."""
+    chosen = custom_vmap(alone)
+
+    @chosen.def_vmap
+    @highest_precision
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+        result = jax.vmap(among_many, axes)(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return chosen  # type: ignore[no-any-return,unused-ignore]
 
 
 def select(flag: Array, chosen: T, other: T) -> T:
@@ -45,18 +61,21 @@ def when(flag: Array, compute: Callable[[], T], otherwise: T) -> T:
     )
 
 
-def redo(pending: Array, compute: Callable[[Array, T], T], results: T) -> T:
-    """Replace row `i` of `results` by `compute(i, results)` for each pending `i`, in order."""
+def redo(pending: Array, compute: Callable[[Array], T], results: T) -> T:
+    """Replace row `i` of `results` by `compute(i)` for each pending `i`.
+
+    A `vmap` takes the same `i` throughout, so many targets share the work that depends on X alone.
+    """
 
     def replace_first(state: tuple[Array, T]) -> tuple[Array, T]:
-        pending, results = state
-        index = jnp.argmax(pending)
-        row = compute(index, results)
-        results = jax.tree.map(lambda rows, new: rows.at[index].set(new), results, row)
-        return pending.at[index].set(False), results
+        waiting, done = state
+        index = jnp.argmax(waiting)
+        done = jax.tree.map(lambda rows, new: rows.at[index].set(new), done, compute(index))
+        return waiting.at[index].set(False), done
 
     def run() -> T:
-        return lax.while_loop(lambda state: state[0].any(), replace_first, (pending, results))[1]
+        start = lane_max(pending), results
+        return lax.while_loop(lambda state: state[0].any(), replace_first, start)[1]
 
-    # The `cond` keeps XLA from hoisting the loop's set-up into the common path.
-    return lax.cond(lane_max(pending.any()), run, lambda: results)
+    # The branch keeps XLA from hoisting the loop's set-up into the common path.
+    return when(pending, run, results)

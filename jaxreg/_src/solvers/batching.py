@@ -16,19 +16,26 @@ from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import select
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.deferred import deferred
+from jaxreg._src.solvers.pieces import in_pieces
 
 T = TypeVar("T")
 Solver = Callable[[Any, Any], T]
 
 
 def sweepable(
-    solve: Solver[T], solve_among_many: Solver[T] | None = None, *, like: Solver[T] | None = None
+    solve: Solver[T],
+    solve_among_many: Solver[T] | None = None,
+    *,
+    like: Solver[T] | None = None,
+    most: Callable[[Any], int | None] = lambda _: None,
 ) -> Solver[T]:
     """Make a `vmap` that leaves the data alone add lanes to one call of `solve`.
 
     A `vmap` over the data maps `solve_among_many` (by default `solve`), and the result is
     sweepable again, so the nesting of the two does not matter. `like` gives results of the same
     types as `solve`, which then need not be traced for lanes that a `vmap` will replace.
+    Problems that differ in both their data and their lanes go `most(data)` at a time, or all
+    at once.
     """
     swept = custom_vmap(solve if like is None else deferred(solve, like))
 
@@ -42,14 +49,16 @@ def sweepable(
             leaf = leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
             return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
 
+        def over_data(data: Any, lanes: Any) -> Any:
+            together = jax.vmap(solve_among_many or solve, tuple(axes_of(batched, 0)))
+            limit = (any(jax.tree.leaves(lanes_batched)) and most(data)) or size
+            args = data, _swapped(lanes, lanes_batched)
+            return _swapped(in_pieces(together, args, batched, size, limit))
+
         if size == 0:
             result = of_no_lanes(solve, batched, data, lanes)
         elif any(jax.tree.leaves(data_batched)):
-            axes = axes_of(data_batched, 0), axes_of(lanes_batched, 1)
-            over_data = jax.vmap(solve_among_many or solve, axes, out_axes=1)
-            lanes = jax.tree.map(lambda a, b: a.swapaxes(0, 1) if b else a, lanes, lanes_batched)
-            result = sweepable(lambda *args: over_data(*args))(data, lanes)
-            result = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), result)
+            result = _swapped(sweepable(over_data)(data, _swapped(lanes, lanes_batched)))
         else:
             merged = jax.tree.map(merge, lanes, lanes_batched)
             result = jax.tree.map(
@@ -59,6 +68,12 @@ def sweepable(
         return result, jax.tree.map(lambda _: True, result)
 
     return swept  # type: ignore[no-any-return,unused-ignore]
+
+
+def _swapped(tree: Any, batched: Any = True) -> Any:
+    """Exchange the axis of the batch with that of the lanes."""
+    flags = jax.tree.broadcast(batched, tree)
+    return jax.tree.map(lambda leaf, flag: leaf.swapaxes(0, 1) if flag else leaf, tree, flags)
 
 
 def axes_of(batched: Any, axis: int) -> Any:

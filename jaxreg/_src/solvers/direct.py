@@ -29,7 +29,7 @@ from jaxreg._src.linalg.polish import Lanes, polish
 from jaxreg._src.linalg.refine import refine
 from jaxreg._src.solvers import dual
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
-from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
+from jaxreg._src.solvers.pieces import factors_that_fit, lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Solution, blank_solution
 from jaxreg._src.status import Status
 
@@ -144,7 +144,7 @@ def _solve_lanes(
     else:
         coef, rss, doubtful = polish(design, pencil, Lanes(coef, rss, (rough | rss_cancels) & live))
 
-    def from_rows(index: Array, _: object) -> tuple[_Answer, Array]:
+    def from_rows(index: Array) -> tuple[_Answer, Array]:
         own = strengths[index] * precision
         factor = factorise(design, gram, own)
         refined = refine(design, factor, own, cross)
@@ -171,7 +171,7 @@ def from_gram(
     result, _, doubtful = polish(design, pencil, start, vectors)
     return redo(
         doubtful,
-        lambda i, _: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
+        lambda i: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
         result,
     )
 
@@ -184,7 +184,15 @@ def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) ->
     return by_shape(solve, l2, design.shape[1]) * size / unit
 
 
-_sweep = sweepable(_solve, like=lambda data, l2: blank_solution(data[0], len(l2)))
+def _most_targets(data: tuple[Design, Moments | None]) -> int | None:
+    """Each target's own penalty needs its own factor. But pieces would each remake a kernel."""
+    design, moments = data
+    return None if moments is None else factors_that_fit(design.rows.X)
+
+
+_sweep = sweepable(
+    _solve, like=lambda data, l2: blank_solution(data[0], len(l2)), most=_most_targets
+)
 
 inverse = sweepable(_inverse)
 """`inverse((design, moments), (l2, vectors))`: `(XᵀX + l2)⁺ vector`, in the user's units."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._src.linalg.design import Design, column_moments
+from jaxreg._src.linalg.design import Design, column_norms
 from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, worst
 from jaxreg._src.linalg.kernel import column_mixtures, row_mixtures, row_products
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
@@ -98,7 +98,7 @@ def solve(design: Design, shape: Array, strengths: Array) -> Fits:
     """The fits through the SVD."""
     problem = scale_by_prior(design, shape, strengths)
     (_, y, scale, free_scale, strengths), variance = problem, jnp.square(problem.scale)
-    norms = column_moments(design).norms
+    norms = column_norms(design)
     coef, *_, free_rank = _through_svd(design, problem, norms, y[None], None)
     ones, strength = jnp.ones_like(scale), strengths[:, None]
     residual = y - column_mixtures(design, ones, coef)
@@ -129,7 +129,7 @@ def tilted_by_svd(
     design: Design, problem: Scaled, targets: Array, tilts: Array
 ) -> tuple[Array, Array]:
     """For each centred target, the fit whose objective is less by `tiltᵀcoef`, and its residual."""
-    found = _through_svd(design, problem, column_moments(design).norms, targets, tilts)
+    found = _through_svd(design, problem, column_norms(design), targets, tilts)
     # Where the columns span all the rows, what lies beyond them is only rounding.
     short = found.rank + found.free_rank < design.most_rank
     return found.coef, found.within + short * found.beyond

@@ -21,6 +21,11 @@ def lanes_that_fit(X: Array, each: int, spare: int = SPARE_ELEMENTS) -> int:
     return max(max(X.size // 2, spare if on_cpu() else BATCH_ROOM) // each, 1)
 
 
+def factors_that_fit(X: Array) -> int:
+    """How many targets may each factorise the Gram matrix of this X at once."""
+    return lanes_that_fit(X, 4 * X.shape[-1] ** 2)
+
+
 def may_loop(args: Any) -> bool:
     """Whether a batch may go one by one, which would leave most of an accelerator idle."""
     return on_cpu() and not _is_sharded(args)
