@@ -10,6 +10,7 @@ from selection_support import (
     assert_gradient,
     gaussian,
     problem,
+    refit,
     refit_each_row,
     refit_each_row_exactly,
 )
@@ -163,16 +164,47 @@ def test_ill_conditioned_monomials_equal_refits_in_mpmath(dtype):
     assert_allclose(result.predictions[0], refit_each_row_exactly(X, y, l2), atol=tolerance)
 
 
-@both_shapes
-def test_the_gradient_in_every_input_equals_finite_differences(shape):
-    def mean(X, y, weights, scale, loc, noise):
-        model = gaussian(scale, loc, noise)
-        return jaxreg.cross_validate(model, X, y, folds="loo", weights=weights).mean
+def mean(X, y, weights, scale, loc, noise):
+    model = gaussian(scale, loc, noise)
+    return jaxreg.cross_validate(model, X, y, folds="loo", weights=weights).mean
 
+
+@pytest.mark.parametrize("shape", [TALL, WIDE, (4_099, 8)], ids=["tall", "wide", "two blocks"])
+def test_the_gradient_in_every_input_equals_finite_differences(shape):
     X, y, weights = problem(*shape)
     X[0], weights[0] = np.nan, 0
     scale, loc = np.r_[np.inf, np.geomspace(0.3, 3, shape[1] - 1)], np.linspace(-1, 1, shape[1])
     assert_gradient(mean, (X, y, weights, scale, loc, np.array(0.7)))
+
+
+@pytest.mark.slow
+@both_shapes
+def test_second_derivatives_under_one_scale_equal_finite_differences(shape):
+    def slope(X, y, weights, scale):
+        return jax.grad(mean, 3)(X, y, weights, scale, 0.1, 0.7)
+
+    assert_gradient(slope, (*problem(*shape), np.array(0.4)))
+
+
+def test_a_refitted_row_has_the_derivatives_of_its_refit():
+    X, y, weights = problem(*TALL)
+    X[:, 0], loc = np.arange(len(y)) == 3, np.linspace(-1, 1, TALL[1])
+
+    def left_out(X):
+        result = jaxreg.cross_validate(gaussian(1e6, loc), X, y, folds="loo", weights=weights)
+        return result.predictions[3]
+
+    # The column is zero in the other rows, so only the prior resists their residuals' pull on it.
+    others = weights * (np.arange(len(y)) != 3)
+    pull = others * (y - refit(X, y, others, 1e-12, loc)) * 1e12
+    assert_allclose(np.delete(jax.grad(left_out)(X)[:, 0], 3), np.delete(pull, 3), 1e-6)
+
+
+def test_the_gradient_in_the_location_of_a_weak_prior_keeps_its_digits_in_float32():
+    args = *problem(*TALL), 300.0, np.linspace(-1, 1, TALL[1]), 1.0
+    gradient = jax.grad(mean, 4)
+    exact = gradient(*args)
+    assert_allclose(gradient(*map(np.float32, args)), exact, atol=1e-4 * np.abs(exact).max())
 
 
 def test_many_targets_and_penalties_equal_scikit_learn():

@@ -65,8 +65,8 @@ def test_one_lasso_on_wide_data_does_not_copy_them():
     assert plan.temp_size_in_bytes < X.size * X.dtype.itemsize / 2
 
 
-def left_out(X, y):
-    return jaxreg.cross_validate(gaussian(1.0, 1.0), X, y, folds="loo")
+def left_out(X, y, scale=1.0):
+    return jaxreg.cross_validate(gaussian(1.0, scale), X, y, folds="loo")
 
 
 def ridge_gradient(X, y):
@@ -120,6 +120,21 @@ def test_the_gradient_of_ten_folds_does_not_keep_their_rows():
         return jaxreg.cross_validate(gaussian(1.0, scale), X, y, folds=10).mean
 
     assert copies_of_x(jax.grad(validate, 2), ()) < 1.5
+
+
+@pytest.mark.slow
+@pytest.mark.cpu
+@pytest.mark.parametrize("work", ["gradient", "tune"])
+def test_leave_one_out_of_tall_data_is_differentiated_with_one_copy_of_them(work):
+    def gradient(X, y):
+        return jax.grad(lambda s: left_out(X, y, s).mean)(1.0)
+
+    def tune(X, y):
+        return jaxreg.tune(lambda s: gaussian(1.0, s), 1.0, X, y, by="loo").value
+
+    X, y = (jax.ShapeDtypeStruct(shape, float) for shape in [(10**5, 100), (10**5,)])
+    plan = jax.jit({"gradient": gradient, "tune": tune}[work]).lower(X, y).compile()
+    assert plan.memory_analysis().temp_size_in_bytes < 1.5 * X.size * X.dtype.itemsize
 
 
 @pytest.mark.slow

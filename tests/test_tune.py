@@ -8,7 +8,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
-from selection_support import assert_gradient, gaussian, problem, refit_each_row
+from selection_support import (
+    assert_gradient,
+    gaussian,
+    problem,
+    refit_each_row,
+    refit_each_row_exactly,
+)
 from sklearn.linear_model import BayesianRidge, Lasso, LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
@@ -152,6 +158,35 @@ def test_a_classifier_is_tuned_by_the_laplace_approximation():
     best, value = least(lambda value: -laplace(value[0]), [1.0])
     assert_allclose(tuned.value, value[0], 1e-4)
     assert_allclose(tuned.objective, -best, 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["plain", "repeated column", "graded", "wide"])
+def test_leave_one_out_tunes_one_penalty_to_the_least_error_of_refits(kind):
+    X, y, weights = spoiled(kind)
+
+    def error(l2):
+        misses = y[1:] - refit_each_row(X[1:], y[1:], weights[1:], l2, 0.1)
+        return np.average(misses**2, weights=weights[1:])
+
+    absent = np.r_[np.nan, y[1:]], np.r_[0, weights[1:]]
+    tuned = tune(X, *absent, lambda l2: gaussian(l2**-0.5, 0.1), 1.0, by="loo")
+    value = float(tuned.value)
+    assert_allclose(tuned.objective, (error(value) + np.log(2 * np.pi)) / 2, 1e-9)
+    assert error(value) <= min(error(value * 0.99), error(value * 1.01)) + 1e-10
+
+
+@pytest.mark.slow
+def test_leave_one_out_is_tuned_from_the_rows_where_their_gram_matrix_fails():
+    x = np.linspace(0, 1, N)
+    X, y = x[:, None] ** np.arange(1, 13), np.sin(12 * x) + 1e-3 * Y
+    tuned = tune(X, y, None, lambda l2: gaussian(l2**-0.5, noise=1e-3), 1e-6, by="loo")
+
+    def error(l2):
+        return np.mean((y - refit_each_row_exactly(X, y, float(l2) * 1e-6)) ** 2)
+
+    assert tuned.value < 1e-5  # So the penalty is under 1e-11.
+    assert_allclose(tuned.objective, (error(tuned.value) / 1e-6 + np.log(2e-6 * np.pi)) / 2, 1e-6)
+    assert error(tuned.value) < min(error(tuned.value * 0.9), error(tuned.value * 1.1))
 
 
 @pytest.mark.slow

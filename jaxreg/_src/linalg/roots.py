@@ -85,9 +85,9 @@ def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:
     return upper, inverse, doubtful & jnp.isfinite(matrix).all()
 
 
-def inverse_factor(matrix: Array) -> Array:
-    """`symmetric.inverse_factor`, with derivatives that take only matrix products."""
-    return _tracked(cholesky_pair(lax.stop_gradient(matrix))[:2], matrix)[1]
+def inverse_near_identity(matrix: Array) -> Array:
+    """The identity, with the derivatives of the inverse of a matrix that is taken to equal it."""
+    return _tracked_inverse(jnp.eye(len(matrix), dtype=matrix.dtype), matrix)
 
 
 def hessian_root(gram: Array, unit: Array, precision: Array, rows: Callable[[], Array]) -> Root:
@@ -177,3 +177,16 @@ def _tracked_jvp(primals: Any, tangents: Any) -> Any:
         whitened = inverse.T @ tangents[1] @ inverse
         half = jnp.triu(whitened + whitened.T) / (2 + 2 * jnp.eye(len(upper), dtype=upper.dtype))
         return (upper, inverse), (half @ upper, -inverse @ half)
+
+
+@jax.custom_jvp
+def _tracked_inverse(known: Array, matrix: Array) -> Array:
+    """The inverse of the matrix, which is known, as a function of it."""
+    return known
+
+
+@_tracked_inverse.defjvp
+def _tracked_inverse_jvp(primals: Any, tangents: Any) -> Any:
+    inverse = opaque(_tracked_inverse, *primals)
+    with jax.default_matmul_precision("highest"):
+        return inverse, -inverse @ tangents[1] @ inverse

@@ -30,3 +30,8 @@ def thin_svd(matrix: Array, size: Array | None = None, rank: Array | None = None
     if rank is not None:
         kept &= jnp.arange(len(values)) < rank
     return Thin(left.T * kept, values * kept, right.T * kept[:, None])
+
+
+def of_rank_zero(like: Array) -> Thin:
+    """The SVD of zeros in this shape, which takes no room."""
+    return Thin(like[:, :0], like[0, :0], like[:0])

@@ -11,11 +11,14 @@ from jaxreg._src.bayes import evidence, spectrum
 from jaxreg._src.densities import likelihoods, priors
 from jaxreg._src.densities.model import Model
 from jaxreg._src.densities.model_checks import model_requirements
+from jaxreg._src.fits import terms
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.selection import cross_validate
-from jaxreg._src.selection.folds import Folds
+from jaxreg._src.selection.cross_validate import HeldOut
+from jaxreg._src.selection.folds import Folds, LeaveOneOut
 from jaxreg._src.solvers import squares
+from jaxreg._src.solvers.leave_one_out.solve import along_one_penalty
 from jaxreg._src.solvers.search.visit import Score
 from jaxreg._src.status import Status
 
@@ -28,8 +31,7 @@ def general(model: Model, varies: Any, data: Data, folds: Folds | None) -> Crite
     `varies` flags the model's leaves that change. The criterion is differentiable in the data.
     """
     if folds is not None:
-        gaussian = type(model.likelihood) is likelihoods.Normal
-        return _held_out_loss(data, folds, squared=gaussian and not varies.likelihood.scale)
+        return _held_out_loss(lambda m: cross_validate.hold_out(m, data, folds), varies, folds)
     reduced = evidence.reduce(model, data)
     return lambda model: _evidence_score(model, data, *evidence.log_evidence(model, reduced))
 
@@ -57,6 +59,19 @@ def spectral(first: Any, data: Data, *, among_many: bool) -> Criterion:
     return criterion
 
 
+def left_out(first: Any, varies: Any, data: Data, folds: LeaveOneOut) -> Criterion:
+    """The leave-one-out loss from one decomposition, if the model `has_two_scales`."""
+    residuals_at = along_one_penalty(Rows(*data), first.prior.loc, first.intercept)
+
+    def hold_out(model: Any) -> HeldOut:
+        l2 = terms.penalty_of(model.prior, model.likelihood.scale).l2
+        assert l2 is not None
+        residuals, status = residuals_at(l2)
+        return cross_validate.as_held_out(model, data, folds, data.y - residuals, status)
+
+    return _held_out_loss(hold_out, varies, folds)
+
+
 def _evidence_score(model: Model, data: Data, log_evidence: Array, status: Array) -> Score:
     # The noise scale's gradient has a rounding error that grows with the rows; a prior scale's
     # gradient does not grow at all. One tolerance serves both if it is halfway between.
@@ -66,11 +81,11 @@ def _evidence_score(model: Model, data: Data, log_evidence: Array, status: Array
     return Score(-log_evidence / total**0.5, log_evidence, status)
 
 
-def _held_out_loss(data: Data, folds: Folds, *, squared: bool) -> Criterion:
+def _held_out_loss(hold_out: Callable[[Model], HeldOut], varies: Any, folds: Folds) -> Criterion:
     def criterion(model: Model) -> Score:
-        held = cross_validate.hold_out(model, data, folds)
+        held = hold_out(model)
         mean = cross_validate.score(held, folds).mean
-        if not squared:
+        if type(model.likelihood) is not likelihoods.Normal or varies.likelihood.scale:
             return Score(mean, mean, held.status)
         # Under a fixed noise scale the loss is a constant plus squares in the units of y. Their
         # logarithm has the same minimum, a gradient without units, and no constant to drown in.

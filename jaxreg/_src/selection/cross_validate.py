@@ -149,7 +149,11 @@ def hold_out(
     model: Model, data: Data, folds: Folds, *, solver: optax.GradientTransformation | None = None
 ) -> HeldOut:
     """Predict every held-out row of a checked problem."""
-    eta, status = out_of_fold.predict(model, data, folds, solver)
+    return as_held_out(model, data, folds, *out_of_fold.predict(model, data, folds, solver))
+
+
+def as_held_out(model: Model, data: Data, folds: Folds, eta: Array, status: Array) -> HeldOut:
+    """Join the out-of-fold predictors to what scores them."""
     valid = checks.all_hold(requirements(model, data, folds))
     status = jnp.where(valid, status, jnp.int32(Status.INVALID_INPUT))
     likelihood, (_, y, weights) = mask_unweighted_rows(model.likelihood, data)

@@ -22,7 +22,7 @@ from jaxreg._src.inputs import Data, as_array, as_data, cast
 from jaxreg._src.placement import verb
 from jaxreg._src.pytree import pytree
 from jaxreg._src.selection import criteria
-from jaxreg._src.selection.folds import Folds, as_folds, fold_requirements
+from jaxreg._src.selection.folds import Folds, LeaveOneOut, as_folds, fold_requirements
 from jaxreg._src.selection.recipe import Recipe, as_recipe
 from jaxreg._src.solvers import implicit, turns
 from jaxreg._src.solvers.search import newton
@@ -166,12 +166,16 @@ def _search(recipe: Recipe, data: Data, folds: Folds | None, init: Any, limits: 
     """Choose the criterion and the optimiser."""
     first, varies = recipe(init), recipe.varies()
     few = ravel_pytree(init)[0].size <= 2
-    if folds is None and few and data.X.size and criteria.has_two_scales(first, varies):
+    shared = data.X.size and criteria.has_two_scales(first, varies)
+    if folds is None and few and shared:
         search: Callable[..., Outcome] = _search_spectrum
         if (batch_size := turns.problems_per_batch(data.X)) >= 32:
             search = turns.in_turn(search, batch_size, partial(search, among_many=True))
         return search(recipe, data, init, limits)
-    criterion = criteria.general(first, varies, data, folds)
+    if isinstance(folds, LeaveOneOut) and shared:
+        criterion = criteria.left_out(first, varies, data, folds)
+    else:
+        criterion = criteria.general(first, varies, data, folds)
     kinked = type(first.prior) in terms.L1_PRIORS
     return minimise(_in_logarithms(criterion, recipe, init, limits), kinked=kinked)
 

@@ -1,10 +1,15 @@
 """What the two forms return, and when they trust a Gram matrix."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg.floats import epsilon
+
+# From one decomposition: the residuals under any scalar penalty, and whether to trust them.
+Curve = Callable[[Array], tuple[Array, Array]]
 
 
 class Residuals(NamedTuple):
@@ -12,8 +17,17 @@ class Residuals(NamedTuple):
 
     values: Array  # (k, n), and meaningless in an absent row
     deficient: Array  # (k,): whether any of those fits has many solutions
+    refitted: Array  # (k, n): the rows whose closed form was 0/0
 
 
 def tolerance(like: Array) -> float:
     """The relative error above which a Gram matrix gives way to the rows: 2e-9, or 2e-4."""
     return float(epsilon(like) ** 0.55)
+
+
+def least_slack(error: Array) -> Array:
+    """The least `1 − h` to divide by, given the error of a leverage.
+
+    A residual then keeps at least six digits in float64, and three in float32.
+    """
+    return jnp.minimum(error / epsilon(error) ** 0.4, 0.1)

@@ -31,13 +31,14 @@ class Smoother(NamedTuple):
 
     def apply(self, X: Array, projection: Array) -> tuple[Array, Array]:
         """`(k, rows)` each, from standardised rows and from `Xᵀy` in the spectrum's basis."""
-        branches = [*(partial(self._at_rank, rank) for rank in self.ranks), partial(self._in_full)]
+        branches = [*(partial(self._at_rank, rank) for rank in self.ranks), partial(self.in_full)]
         both: tuple[Array, Array] = lax.switch(
             self.choice, branches, X @ self.spectrum.basis, projection
         )
         return both
 
-    def _in_full(self, U: Array, projection: Array) -> tuple[Array, Array]:
+    def in_full(self, U: Array, projection: Array) -> tuple[Array, Array]:
+        """The same without the combinations, from rows that are in that basis already."""
         filters = self.spectrum.filters
         return (filters * projection) @ U.T, filters @ jnp.square(U).T
 

@@ -19,10 +19,11 @@ from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.linalg.thin import Thin, thin_svd
+from jaxreg._src.linalg.pencil import trusted_amplification
+from jaxreg._src.linalg.thin import Thin, of_rank_zero, thin_svd
 from jaxreg._src.solvers import dual
 from jaxreg._src.solvers.batching import shapes_and_strengths
-from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, tolerance
+from jaxreg._src.solvers.leave_one_out.accuracy import Curve, Residuals, tolerance
 
 
 class _Kernel(NamedTuple):
@@ -35,6 +36,10 @@ class _Kernel(NamedTuple):
         """`1 / (values + λ)` for each strength, kept finite."""
         least = epsilon(self.values) ** 2 * self.values.max()
         return 1 / jnp.maximum(self.values + strengths[:, None], least)
+
+    def condition(self, strengths: Array) -> Array:
+        """That of `M`, if the values ascend."""
+        return self.values[-1] / (self.values[0] + strengths)
 
     def components(self, y: Array, strengths: Array) -> Array:
         """`My` along each of the vectors, `(k, n)`."""
@@ -49,12 +54,9 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
     """The residuals for each precision `strength · shape`, with `shape` `(p,)`."""
     problem = dual.scale_by_prior(design, shape, strengths)
     matrix = row_products(design, problem.scale)
-    # Past here the fit is the same to rounding, and the filters would begin to underflow.
-    strongest = (1 + jnp.trace(matrix)) / epsilon(matrix) ** 2
-    problem = problem._replace(strengths=jnp.minimum(problem.strengths, strongest))
-    kernel, trusted = _from_kernel(design, matrix, problem.strengths)
+    problem, kernel = _capped(problem, matrix), _from_kernel(design, matrix)
 
-    def from_rows() -> Residuals:
+    def from_rows() -> tuple[Array, Array]:
         Z, unpenalised = problem.squeezed(design).squares
         free = thin_svd(unpenalised)
         kernel = _from_rows(design, Z, free)
@@ -65,12 +67,27 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
         exempt = alone | (_weights(design) == 0)
         spoiled = _drops_real_directions(design, kernel, problem)
         spoiled |= _swamps_a_row(kernel, problem, values, exempt)
-        return Residuals(values, (strengths == 0) | dependent | alone.any() | spoiled)
+        return values, (strengths == 0) | dependent | alone.any() | spoiled
 
-    fast = Residuals(_residuals(kernel, matrix, problem)[1], strengths == 0)
-    doubtful = (~trusted | problem.free_scale.any()) & jnp.isfinite(matrix).all()
+    fast = _residuals(kernel, matrix, problem)[1], strengths == 0
+    doubtful = ~_resolves(kernel, problem) & jnp.isfinite(matrix).all()
     values, deficient = when(doubtful, from_rows, fast)
-    return Residuals(values * inverse_root(_weights(design)) * design.y_units.unit, deficient)
+    values *= inverse_root(_weights(design))
+    return Residuals(values * design.y_units.unit, deficient, jnp.zeros(values.shape, bool))
+
+
+def curve(design: Design) -> Curve:
+    """Each penalty then takes O(n²)."""
+    shape = jnp.ones_like(design.x_units.unit)
+    matrix = row_products(design, dual.scale_by_prior(design, shape, shape[:1]).scale)
+    kernel = _from_kernel(design, matrix)
+
+    def at(l2: Array) -> tuple[Array, Array]:
+        problem = _capped(dual.scale_by_prior(design, shape, l2[None]), matrix)
+        values = _residuals(kernel, matrix, problem)[1][0] * inverse_root(_weights(design))
+        return values * design.y_units.unit, _resolves(kernel, problem)
+
+    return at
 
 
 def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
@@ -82,18 +99,24 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
     problem = dual.scale_by_prior(moving, *_as_shape_and_strength(l2, design.shape[1]))
     problem = problem._replace(X=problem.X * present[:, None], y=problem.y * present)
     fixed: dual.Scaled = lax.stop_gradient(problem)
-    free = thin_svd(fixed.X * fixed.free_scale)
-    kernel = _from_rows(design, fixed.Z, free)
+    free = thin_svd(fixed.X * fixed.free_scale) if l2.ndim else of_rank_zero(fixed.X)
+    kernel = _from_kernel(design, row_products(design, fixed.scale))
+    # A derivative is a difference, and needs more digits than the residuals do.
+    trusted = kernel.condition(fixed.strengths)[0] < trusted_amplification(l2, 1)
+    doubtful = ~trusted | fixed.free_scale.any()
+    kernel = when(
+        doubtful, lambda: _from_rows(design, fixed.squeezed(design).squares[0], free), kernel
+    )
 
     # In this basis the kernel is near the identity, however ill-conditioned X is.
     basis = kernel.vectors * jnp.sqrt(kernel.filters(fixed.strengths))
     basis = _off_free_columns(basis, design, free, problem, jnp.sqrt(weights) * present)
-    image, identity = basis.T @ problem.Z, jnp.eye(len(basis), dtype=basis.dtype)
+    image = basis.T @ problem.Z
     image -= jnp.where(kernel.values[:, None] == 0, lax.stop_gradient(image), 0)  # Rounding.
     matrix = image @ image.T + problem.strengths[0] * (basis.T @ basis)
     # It is the identity but for rounding, and for the directions that were projected out.
-    root = basis @ roots.inverse_factor(identity + (matrix - lax.stop_gradient(matrix)))
-    coef, diagonal = root @ (problem.y @ root), jnp.square(root).sum(axis=1)
+    solved = basis @ roots.inverse_near_identity(matrix)
+    coef, diagonal = solved @ (problem.y @ basis), jnp.sum(solved * basis, axis=1)
 
     alone = _decide_alone(design, free)
     values = coef / jnp.where(present & ~alone, diagonal, 1)
@@ -123,15 +146,24 @@ def _projector(design: Design, free: Thin | None = None) -> Array:
     return projector if free is None else projector + free.left @ free.left.T
 
 
-def _from_kernel(design: Design, matrix: Array, strengths: Array) -> tuple[_Kernel, Array]:
-    """The decomposition, and whether it resolves every lane."""
+def _capped(problem: dual.Scaled, matrix: Array) -> dual.Scaled:
+    """Past some strength the fit is the same to rounding, and the filters would underflow."""
+    strongest = (1 + jnp.trace(matrix)) / epsilon(matrix) ** 2
+    return problem._replace(strengths=jnp.minimum(problem.strengths, strongest))
+
+
+def _resolves(kernel: _Kernel, problem: dual.Scaled) -> Array:
+    """Whether what `_from_kernel` gave serves every lane."""
+    error = epsilon(kernel.values) * kernel.condition(problem.strengths)
+    return ~jnp.any(error > tolerance(error)) & ~problem.free_scale.any()
+
+
+def _from_kernel(design: Design, matrix: Array) -> _Kernel:
     filled = matrix + jnp.diagonal(matrix).mean() * _projector(design)
     values, vectors = symmetric.eigh(filled)
-    values = jnp.maximum(values, 0)
-    error = epsilon(values) * values[-1] / (values[0] + strengths)
     level, absent = _level(design), _weights(design) == 0
     vectors = jnp.where(absent[:, None], 0, vectors - jnp.outer(level, level @ vectors))
-    return _Kernel(vectors, values), ~jnp.any(error > tolerance(values))
+    return _Kernel(vectors, jnp.maximum(values, 0))
 
 
 def _from_rows(design: Design, Z: Array, free: Thin) -> _Kernel:
