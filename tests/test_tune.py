@@ -76,12 +76,13 @@ def spoiled(kind):
     columns = {
         "plain": X,
         "repeated column": X[:, [0, 1, 2, 3, 4, 4]],
+        "constant columns": X * [1, 0, 1, 1, 0, 1] + 2,
         "graded": X * 1e-2 ** np.arange(P),
     }
     return columns[kind], Y, W
 
 
-@pytest.mark.parametrize("kind", ["plain", "repeated column", "graded", "wide"])
+@pytest.mark.parametrize("kind", ["plain", "repeated column", "constant columns", "graded", "wide"])
 def test_the_weighted_evidence_with_an_intercept_is_at_its_maximum(kind):
     X, y, weights = spoiled(kind)
     start = (1.0, 30.0 if kind == "graded" else 1.0)  # The graded columns give two maxima.

@@ -18,7 +18,7 @@ from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.linalg.roots import cholesky_pair, data_triangle
+from jaxreg._src.linalg.roots import data_triangle, triangle_from_gram
 from jaxreg._src.solvers import turns
 from jaxreg._src.solvers.pieces import factors_that_fit
 
@@ -123,7 +123,7 @@ def _margin(like: Array) -> float:
 
 
 def _from_gram(moments: Moments, relative: Array, among_many: bool) -> tuple[Spectrum, Array]:
-    gram, _, cross, target = moments
+    gram, norms, cross, target = moments
     assert gram is not None
     gram, cross, margin = symmetric.rescale(gram, relative), cross * relative, _margin(gram)
     if among_many and len(gram) <= _FEW_COLUMNS:
@@ -131,7 +131,13 @@ def _from_gram(moments: Moments, relative: Array, among_many: bool) -> tuple[Spe
         squares = jnp.zeros_like(cross).at[0].set(cross @ cross)
     else:
         values, vectors = symmetric.eigh(gram)
-        squares, left, trusted = jnp.square(cross @ vectors), None, values[0] >= margin * values[-1]
+        # Each constant column has an eigenvalue that is known to be zero.
+        real = jnp.arange(len(gram)) >= jnp.sum(norms == 0)
+        left, trusted = None, jnp.all((values >= margin * values[-1]) | ~real)
+        values, squares = (
+            jnp.where(real, values, 0),
+            jnp.where(real, jnp.square(cross @ vectors), 0),
+        )
     shares = ratio(squares, values)
     rss = target - shares.sum()
     return Spectrum(values, shares, rss, left), trusted & (rss >= margin * target)
@@ -146,23 +152,12 @@ def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     return Spectrum(jnp.where(real, values, 0), shares, jnp.zeros_like(y[0])), trusted
 
 
-def _triangle(design: Design, moments: Moments) -> Array:
-    """That of `[X y]`. If uneven units were the only trouble, Cholesky spares a QR of the rows."""
-    gram, _, cross, target = moments
-    assert gram is not None
-    correlations, scale = symmetric.equilibrate(
-        jnp.block([[gram, cross[:, None]], [cross, target]])
-    )
-    upper, inverse, _ = cholesky_pair(correlations)
-    amplification = symmetric.inflation(inverse) * symmetric.crowding(correlations)
-    resolved = (amplification * _margin(gram) < 1) & scale.all()
-    return when(~resolved, lambda: data_triangle(design), upper / scale)
-
-
 def _by_svd(design: Design, moments: Moments | None, relative: Array) -> Spectrum:
     n, p = design.shape
     if moments:
-        root = _triangle(design, moments) if n * p > _QUICK_QR else data_triangle(design)
+        # If uneven units were the only trouble, Cholesky spares a QR of the rows.
+        limit, is_large = 1 / _margin(relative), n * p > _QUICK_QR
+        root = triangle_from_gram(design, moments, limit) if is_large else data_triangle(design)
         X, y, rss = root[:p, :p] * relative, root[:p, p], jnp.square(root[p, p])
     else:
         X, y = design.block(design.rows)

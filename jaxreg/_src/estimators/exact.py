@@ -15,7 +15,10 @@ from jaxreg._src.estimators import paths
 from jaxreg._src.estimators.arguments import OPEN_FRACTION, POSITIVE, as_number
 from jaxreg._src.estimators.base import Regressor
 from jaxreg._src.estimators.doubt import Doubt, doubt_of
-from jaxreg._src.estimators.problem import Problem, Target, mean_and_sd, take
+from jaxreg._src.estimators.problem import Problem, Target, take
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import column_norms, make_design
+from jaxreg._src.linalg.floats import row_norms
 from jaxreg._src.pytree import public
 from jaxreg._src.selection.tune import tune
 from jaxreg._src.status import Status
@@ -209,7 +212,7 @@ class BayesianRegression(_Exact):
             )
         scaled, units = problem.standardised()
         if self.alpha is None:
-            alphas, status = scaled.run(_best_alpha, own=_starting_scales(scaled))
+            alphas, status = scaled.run(_best_alpha)
             paths.report(status)
         else:
             alphas = np.full(len(problem.Y), as_number("alpha", self.alpha, POSITIVE))
@@ -219,24 +222,22 @@ class BayesianRegression(_Exact):
         return found.coef, found.intercept
 
 
-def _starting_scales(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """For each target, the scales at which the noise and the signal are each as large as y."""
-
-    def sizes(columns: np.ndarray) -> np.ndarray:
-        mean, sd = mean_and_sd(columns, problem.weights)
-        return sd if problem.intercept else np.hypot(mean, sd)
-
-    noise = sizes(problem.Y.T)
-    noise[noise == 0] = 1
-    return noise, noise / (np.hypot.reduce(sizes(problem.X), initial=0) or 1)
+def _starting_scales(target: Target) -> tuple[Array, Array]:
+    """The scales at which the noise and the signal are each as large as y."""
+    design = make_design(Rows(target.X, target.y, target.weights), target.intercept)
+    y = design.block(design.rows)[1]
+    noise = jnp.sqrt(jnp.sum(y * y) / design.total) * design.y_units.unit
+    signal = row_norms(jnp.sqrt(column_norms(design) / design.total) * design.x_units.unit)
+    noise, signal = (jnp.where(size > 0, size, 1) for size in (noise, signal))
+    return noise, noise / signal
 
 
-def _best_alpha(target: Target, noise: Array, prior_scale: Array) -> tuple[Array, Array]:
+def _best_alpha(target: Target) -> tuple[Array, Array]:
     """Integrating the noise out moves the evidence by a constant, so the best ratio is the same."""
 
     def make_model(scales: tuple[Array, Array]) -> Model:
         likelihood, prior = likelihoods.Normal(scale=scales[0]), priors.Normal(scale=scales[1])
         return Model(likelihood, prior, intercept=target.intercept)
 
-    tuned = tune(make_model, (noise, prior_scale), target.X, target.y, weights=target.weights)
+    tuned = tune(make_model, _starting_scales(target), target.X, target.y, weights=target.weights)
     return jnp.square(tuned.value[0] / tuned.value[1]), tuned.status

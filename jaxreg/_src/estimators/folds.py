@@ -16,6 +16,9 @@ from jaxreg._src.estimators import paths
 from jaxreg._src.estimators.problem import Problem, Target
 from jaxreg._src.selection.cross_validate import cross_validate
 
+# So many residuals stay in the cache.
+_BLOCK_MISSES = 2**16
+
 
 class Residuals(NamedTuple):
     """Out-of-fold residuals, (targets, m), and the row of each, (m,). A row may recur."""
@@ -79,9 +82,18 @@ def by_refitting(
         values = [misses(fit.coef[lane], fit.intercept[lane], test)[:, 0] for fit, test in folds]
         return Residuals(np.concatenate(values, axis=1), np.concatenate(tests))
 
+    def summed_squares(fit: paths.Path, test: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(
+            test, math.ceil(len(test) / max(_BLOCK_MISSES // fit.intercept.size, 256))
+        )
+        return np.sum(
+            [misses(fit.coef, fit.intercept, ids) ** 2 @ problem.weights[ids] for ids in blocks],
+            axis=0,
+        )
+
     folds = list(zip(fits, tests, strict=True))
     totals = np.array([problem.weights[test].sum() for test in tests])
-    squares = [misses(f.coef, f.intercept, test) ** 2 @ problem.weights[test] for f, test in folds]
+    squares = [summed_squares(fit, test) for fit, test in folds]
     shares = totals if by_weight else np.ones_like(totals)
     return Validation(np.stack(squares, axis=-1) / totals, shares / shares.sum(), residuals)
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
-from jaxreg._src.linalg.design import Design, row_major
+from jaxreg._src.linalg.design import Design, Moments, row_major
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
 from jaxreg._src.linalg.lanes import select, when
@@ -76,12 +76,21 @@ def data_triangle(design: Design) -> Array:
     return sum_blocks(of_block, design.rows, add=triangle, block_rows=block_rows)
 
 
-def cholesky_pair(matrix: Array) -> tuple[Array, Array, Array]:
+def triangle_from_gram(design: Design, moments: Moments, limit: float) -> Array:
+    """`data_triangle`, by Cholesky if that amplifies rounding by less than the limit."""
+    gram, _, cross, target = moments
+    assert gram is not None
+    gram = jnp.block([[gram, cross[:, None]], [cross, target]])
+    upper, _, doubtful = _cholesky_pair(symmetric.equilibrate(gram)[0], limit)
+    return when(doubtful, lambda: data_triangle(design), upper * jnp.sqrt(jnp.diagonal(gram)))
+
+
+def _cholesky_pair(matrix: Array, limit: float) -> tuple[Array, Array, Array]:
     """The upper factor of a matrix of unit diagonal, its inverse, and whether they are inexact."""
     upper = symmetric.cholesky(matrix).T
     inverse = _invert(upper)
     amplification = symmetric.inflation(inverse) * symmetric.crowding(matrix)
-    doubtful = ~(amplification < trusted_amplification(matrix, 1))
+    doubtful = ~(amplification < limit)
     return upper, inverse, doubtful & jnp.isfinite(matrix).all()
 
 
@@ -113,7 +122,9 @@ def hessian_root(gram: Array, unit: Array, precision: Array, rows: Callable[[], 
         upper = triangle(data, prior, null)
         return upper, _invert(upper), null
 
-    upper, inverse, doubtful = cholesky_pair(lax.stop_gradient(hessian))
+    upper, inverse, doubtful = _cholesky_pair(
+        lax.stop_gradient(hessian), trusted_amplification(hessian, 1)
+    )
     upper, inverse, null = when(doubtful, from_rows, (upper, inverse, jnp.zeros_like(upper)))
     upper, inverse = _tracked((upper, inverse), hessian)
     return Root(upper * size, inverse / size[:, None], null, size)

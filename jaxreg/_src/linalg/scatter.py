@@ -6,19 +6,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._src.linalg import lapack, symmetric
+from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, gram_moments, make_design
 from jaxreg._src.linalg.factor import dependence_cutoff
 from jaxreg._src.linalg.floats import epsilon, power_of_two, ratio, row_norms, two_sum
 from jaxreg._src.linalg.lanes import select, when
+from jaxreg._src.linalg.pencil import trusted_amplification
 from jaxreg._src.linalg.roots import (
     centre,
-    cholesky_pair,
     data_triangle,
     mean_about,
     plain_gram,
     triangle,
+    triangle_from_gram,
     valued,
 )
 
@@ -61,11 +62,7 @@ def _standard_root(design: Design) -> Array:
     n, p = design.shape
     if n <= p + 1:
         return data_triangle(design)
-    gram, _, cross, target = gram_moments(design)
-    assert gram is not None
-    gram = jnp.block([[gram, cross[:, None]], [cross, target]])
-    upper, _, doubtful = cholesky_pair(symmetric.equilibrate(gram)[0])
-    return when(doubtful, lambda: data_triangle(design), upper * jnp.sqrt(jnp.diagonal(gram)))
+    return triangle_from_gram(design, gram_moments(design), trusted_amplification(design.total, 1))
 
 
 def combine(left: Scatter, right: Scatter) -> Scatter:
