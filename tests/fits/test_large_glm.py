@@ -135,3 +135,15 @@ def test_fits_and_derivatives_without_a_copy_of_x(prior):
     step = np.random.default_rng(0).normal(size=X.shape)
     expected = (coef(X + 1e-4 * step) - coef(X - 1e-4 * step)) / 2e-4
     assert_allclose(jax.jvp(coef, (X,), (step,))[1], expected, atol=1e-3 * abs(expected).max())
+
+
+@pytest.mark.slow
+def test_a_sweep_over_many_rows_of_few_columns_finds_each_optimum():
+    weights, scales = np.tile(WEIGHTS, 44), np.array([1e-3, 1.0, np.inf])
+    X, y = draw("logistic", len(weights), 48, correlation=0.9)
+    X = X * np.geomspace(1e-2, 1e2, 48) + 10
+    assert X.size > 2**22
+    holes = with_holes(X, weights)
+    fits = jax.vmap(lambda scale: fit_of(ridge("logistic", scale), holes, y, weights))(scales)
+    for i, scale in enumerate(scales):
+        assert_optimal(ridge("logistic", scale), X, y, lane(fits, i), weights, tol=1e-5)

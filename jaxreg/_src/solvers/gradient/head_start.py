@@ -23,24 +23,34 @@ from jaxreg._src.solvers.gradient.rough_copy import RoughCopy, make_copy
 from jaxreg._src.solvers.gradient.rough_rounds import run_rounds
 from jaxreg._src.solvers.gradient.rough_steps import Axes
 from jaxreg._src.solvers.gradient.solve import Outcome, tolerance
-from jaxreg._src.solvers.gradient.survey import gains_by_bound
+from jaxreg._src.solvers.gradient.survey import gains_by_bound, is_ridge
 from jaxreg._src.solvers.pieces import lanes_in_pieces, lanes_that_fit
 from jaxreg._src.solvers.solution import Limits
 from jaxreg._src.solvers.turns import in_turn
+from jaxreg._src.status import Status
 
 # Up to these, sparing Gram matrices gains too little for the time that this takes to compile.
 # Half the columns are enough unless X is very tall, since the factorisations then count too.
 _FEW_COLUMNS, _FEW_ELEMENTS, _VERY_TALL = 256, 2**15, 16
+# With fewer, the copy and one lane's vectors would take far more room than X.
+_ROOMY_COLUMNS = 48
 
 _Lanes = tuple[Array, Array]  # l2 and the start
 
 
 def serves(objective: Objective) -> bool:
+    """Whether there may be something to gain, if only in a sweep."""
+    # Where X is too large to copy, each lane of a sweep would centre it in every pass.
+    is_large = objective.shift is not None and len(objective.unit) >= _ROOMY_COLUMNS
+    return (is_large and is_ridge(objective)) or _serves_one_fit(objective)
+
+
+def _serves_one_fit(objective: Objective) -> bool:
     """Whether Gram matrices are slow, and the prior's curvature can certify the answer."""
     n, p = objective.X.shape
     few = _FEW_COLUMNS if n > _VERY_TALL * p else _FEW_COLUMNS // 2
-    is_ridge = gains_by_bound(objective) or kernel_newton.serves(objective)
-    return p > few and n * p > _FEW_ELEMENTS and is_ridge
+    certifies = gains_by_bound(objective) or kernel_newton.serves(objective)
+    return p > few and n * p > _FEW_ELEMENTS and certifies
 
 
 def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:
@@ -51,6 +61,9 @@ def approach(objective: Objective, start: Array, limits: Limits) -> Outcome:
 
 def _solve(shared: tuple[Objective, Array], lanes: _Lanes) -> Outcome:
     (objective, tol), (l2, start) = shared, lanes
+    if len(l2) == 1 and not _serves_one_fit(dataclasses.replace(objective, l2=l2[0])):
+        none = jnp.zeros(1, jnp.int32)
+        return Outcome(start, none, tol[None] + jnp.inf, none + Status.MAX_STEPS)
     n, p = objective.X.shape
     # On fewer rows than this, a sweep's axes cost more than the steps that they save.
     shares_axes = len(l2) > 1 and n > 2 * p

@@ -117,10 +117,14 @@ def survey(objective: Objective, slope: Slope, *, tidy: Array) -> Survey:
     )
 
 
+def is_ridge(objective: Objective) -> bool:
+    """Whether the prior is a diagonal Gaussian, and the metric holds the whole curvature."""
+    return objective.l2 is not None and objective.l2.ndim == 1 and not is_diagonal(objective)
+
+
 def gains_by_bound(objective: Objective) -> bool:
     """Whether a few more steps cost less than the Gram matrix that would confirm the last one."""
-    is_ridge = objective.l2 is not None and objective.l2.ndim == 1
-    return is_ridge and len(objective.unit) > _FEW_COLUMNS and not is_diagonal(objective)
+    return is_ridge(objective) and len(objective.unit) > _FEW_COLUMNS
 
 
 def bound_by_prior(objective: Objective, slope: Slope) -> Bound:
