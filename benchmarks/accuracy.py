@@ -3,6 +3,8 @@
 Nothing here uses jaxreg, or trusts a contestant's own report of convergence.
 """
 
+import functools
+
 import numpy as np
 from scipy import linalg, special
 
@@ -43,11 +45,12 @@ def fold_losses(problem):
 
 
 def ridge_coefficients(problem):
-    """The largest relative error of `(coef, intercept)` along a path, against the SVD."""
+    """The largest relative error of `(coef, intercept)` over penalties or targets, by the SVD."""
     left, singular, right = _centred_svd(problem.X)
     gains = singular / (singular**2 + problem.l2[:, None])
-    coef = (gains * ((problem.y - problem.y.mean()) @ left)) @ right
-    expected = np.column_stack([coef, problem.y.mean() - coef @ problem.X.mean(axis=0)])
+    level = problem.y.mean(axis=0)
+    coef = (gains * ((problem.y - level).T @ left)) @ right
+    expected = np.column_stack([coef, level - coef @ problem.X.mean(axis=0)])
     return lambda answer: np.sqrt(
         _squares(np.column_stack(answer) - expected) / _squares(expected)
     ).max()
@@ -81,14 +84,18 @@ def least_loo_loss(problem):
     n = len(problem.y)
     targets = problem.y.reshape(n, -1).T
     chosen = np.unique(np.linspace(0, len(targets) - 1, 10).astype(int))
-    left, singular, _ = _centred_svd(problem.X)
-    filters = singular**2 / (singular**2 + problem.l2[:, None])
-    leverage = filters @ (left**2).T + 1 / n
-    expected = [
-        _squares((y - (filters * (y @ left)) @ left.T) / (1 - leverage)).min() / n
-        for y in targets[chosen] - targets[chosen].mean(axis=1, keepdims=True)
-    ]
+    losses_of = _loo_losses(problem.X)
+    expected = [losses_of(y, problem.l2).min() for y in targets[chosen]]
     return lambda losses: np.abs(np.ravel(losses)[chosen] / expected - 1).max()
+
+
+def excess_loo_loss(problem):
+    """The relative excess of a penalty's leave-one-out loss over the least in the range."""
+    losses_at = functools.partial(_loo_losses(problem.X), problem.y)
+    best = problem.l2[losses_at(problem.l2).argmin()]
+    step = problem.l2[1] / problem.l2[0]
+    least = losses_at(best * np.geomspace(1 / step, step, 201)).min()
+    return lambda l2: abs(losses_at(np.ravel(l2))[0] / least - 1)
 
 
 def evidence_scales(problem):
@@ -97,7 +104,7 @@ def evidence_scales(problem):
     eigenvalues, vectors = np.linalg.eigh(X.mT @ X)
     cross = (y[..., None, :] @ X @ vectors)[..., 0, :]
     total, ratio = _squares(y), np.ones(y.shape[:-1])
-    for _ in range(300):
+    for _ in range(100_000):
         shrunk = eigenvalues + ratio[..., None]
         coef, effective = cross / shrunk, (eigenvalues / shrunk).sum(axis=-1)
         misfit = total - (coef * (2 * cross - eigenvalues * coef)).sum(axis=-1)
@@ -134,6 +141,18 @@ def _newton_step(problem, mean, variance):
         return np.max([step_length(*lane) for lane in zip(path, problem.l2, strict=True)])
 
     return judge
+
+
+def _loo_losses(X):
+    """The mean squared errors, as a function of a target and of penalties."""
+    left, singular, _ = _centred_svd(X)
+
+    def losses(y, l2):
+        y, filters = y - y.mean(), singular**2 / (singular**2 + l2[:, None])
+        leverage = filters @ (left**2).T + 1 / len(y)
+        return _squares((y - (filters * (y @ left)) @ left.T) / (1 - leverage)) / len(y)
+
+    return losses
 
 
 def _centred_svd(X):

@@ -79,6 +79,8 @@ _ONE = "One LASSO fit", tasks.LASSO, one_l1
 _ONE_NET = "One elastic net", tasks.ELASTIC_NET, functools.partial(one_l1, l2_per_l1=1.0)
 _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
+_RIDGE_TARGETS = "One ridge fit to 100 targets", tasks.RIDGE_TARGETS, one_l2
+_TUNED_LOO = "Ridge tuned by leave-one-out", tasks.TUNED_LOO, l2_path
 _OLS = "Least squares", tasks.OLS, unpenalised
 _EVIDENCE = "Evidence maximisation", tasks.EVIDENCE, unpenalised
 _LOGISTIC = "Logistic regression", tasks.LOGISTIC, classes
@@ -149,6 +151,10 @@ CASES = {
     "one-net-dense": _on(_ONE_NET, "dense", _dense),
     "one-ridge-wide": _other("One ridge fit", tasks.RIDGE, one_l2, _made(1_000, 10_000)),
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
+    "ridge-targets": _other(*_RIDGE_TARGETS, _made(10_000, 500, targets=100)),
+    "ridge-targets-wide": _other(*_RIDGE_TARGETS, _made(500, 10_000, targets=100)),
+    "loo-tuned": _other(*_TUNED_LOO, _made(5_000, 500)),
+    "loo-tuned-wide": _other(*_TUNED_LOO, _wide),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "least-squares-collinear": _on(_OLS, "ρ = 0.99", _made(200_000, 100, rho=0.99)),
     "evidence-units": _on(_EVIDENCE, "uneven units", _made(20_000, 100, decades=4)),
@@ -161,6 +167,7 @@ CASES = {
     "logistic-very-wide": _other(*_LOGISTIC, _made(40, 7_000)),
     "logistic-flat": _on(_LOGISTIC, "seed 8, ρ = 0", _made(20_000, 1_000, seed=8, rho=0.0)),
     "logistic-sweep": _other(*_LOGISTIC_SWEEP, _tall),
+    "logistic-sweep-thin": _other(*_LOGISTIC_SWEEP, _made(100_000, 50)),
     "logistic-sweep-wide": _other(*_LOGISTIC_SWEEP, _made(200, 2_000)),
     "logistic-sparse": _on(_SPARSE_LOGISTIC, "seed 3", _made(200, 2_000, seed=3)),
     "logistic-sparse-tall": _on(_SPARSE_LOGISTIC, "seed 4", _made(20_000, 500, seed=4)),
@@ -181,6 +188,7 @@ CASES = {
     "lasso-cancer": _on(_PATH, "breast cancer", _real("breast_cancer", standardise=True)),
     "lasso-digits": _on(_PATH, "digits", _real("digits")),
     "loo-digits": _on(_LOO, "digits", _real("digits")),
+    "evidence-digits": _on(_EVIDENCE, "digits", _real("digits")),
     "logistic-cancer": _on(_LOGISTIC, "breast cancer", _real("breast_cancer", standardise=True)),
     "growth-rows": _growth(*_PATH, _made(100_000, 500), base="lasso-tall"),
     "growth-columns": _growth(*_PATH, _made(500, 50_000), base="lasso-wide"),

@@ -29,6 +29,10 @@ def ridge_sweep(X, y, l1, l2):
     return _answer(jax.vmap(lambda l2: jaxreg.ridge(X, y, l2))(l2))
 
 
+def ridge_targets(X, Y, l1, l2):
+    return _answer(jax.vmap(lambda y: jaxreg.ridge(X, y, l2[0]), 1)(Y))
+
+
 def least_squares(X, y, l1, l2):
     return _answer(jaxreg.least_squares(X, y))
 
@@ -72,6 +76,11 @@ def ridge_loo(X, y, l1, l2):
     return least_loss(y) if y.ndim == 1 else jax.vmap(least_loss, 1)(y)
 
 
+def tuned_loo(X, y, l1, l2):
+    tuned = jaxreg.tune(lambda scale: _under(priors.Normal(scale=scale)), 1.0, X, y, by="loo")
+    return tuned.value**-2, tuned.status
+
+
 def evidence(X, y, l1, l2):
     tuned = jaxreg.tune(_gaussian_model, (1.0, 1.0), X, y)
     return tuned.value, tuned.status
@@ -93,8 +102,11 @@ def _answer(fit):
 
 
 def _validate(prior, X, y, folds):
-    model = jaxreg.Model(likelihoods.Normal(scale=1.0), prior)
-    return jaxreg.cross_validate(model, X, y, folds=folds, loss=_squared_error)
+    return jaxreg.cross_validate(_under(prior), X, y, folds=folds, loss=_squared_error)
+
+
+def _under(prior):
+    return jaxreg.Model(likelihoods.Normal(scale=1.0), prior)
 
 
 def _squared_error(eta, y):

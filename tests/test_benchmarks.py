@@ -17,7 +17,9 @@ ONE_OF_EACH_TASK = {
 }
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse"])
+@pytest.mark.parametrize(
+    "name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse", "ridge-targets"]
+)
 def test_the_judge_passes_scikit_learn_and_fails_an_answer_that_is_slightly_off(name):
     task, problem = CASES[name].task, CASES[name].problem(tiny=True)
     route = next(route for route in task.routes(problem) if route.library == "scikit-learn")
@@ -35,6 +37,13 @@ def test_the_judge_of_a_logistic_path_fails_it_for_any_one_penalty():
     assert judge((coef, intercept)) <= task.tolerance
     for nudge in 1e-3 * np.eye(len(coef)):
         assert judge((coef * (1 + nudge[:, None]), intercept)) > task.tolerance
+
+
+def test_the_judge_of_a_tuned_penalty_fails_one_that_is_twice_the_best():
+    task, problem = CASES["loo-tuned"].task, CASES["loo-tuned"].problem(tiny=True)
+    route, judge = task.routes(problem)[0], task.judge(problem)
+    best = route.solve(problem, route.settings[-1])
+    assert judge(best) <= task.tolerance < judge(2 * best)
 
 
 def test_the_gap_bounds_the_excess_of_the_objective():

@@ -22,8 +22,17 @@ def small_ridge_routes():
 
 
 def loo_routes(problem):
+    return _ridge_cv_routes(problem, _least_loss, (None,))
+
+
+def tuned_loo_routes(problem):
+    """RidgeCV cannot search, so it gets ever finer grids."""
+    return _ridge_cv_routes(problem, _best_penalty, (7, 13, 25, 49, 97, 193))
+
+
+def _ridge_cv_routes(problem, solve, settings):
     return [
-        Route("scikit-learn", f"RidgeCV, {mode}", functools.partial(_ridge_cv, mode=mode))
+        Route("scikit-learn", f"RidgeCV, {mode}", functools.partial(solve, mode=mode), settings)
         for mode in (["auto", "svd"] if problem.tall else ["eigen"])
     ]
 
@@ -46,13 +55,18 @@ def evidence_routes(problem):
 
 def _repeated(problem):
     """One copy of y for each penalty: both libraries take a penalty for each target."""
-    return np.repeat(problem.y[:, None], len(problem.l2), axis=1)
+    y = problem.y
+    return y if y.ndim > 1 else np.repeat(y[:, None], len(problem.l2), axis=1)
+
+
+def _penalties(problem):
+    return problem.l2 if problem.y.ndim == 1 else problem.l2[0]
 
 
 def _ridge(problem, _, *, solver):
     from sklearn.linear_model import Ridge
 
-    model = Ridge(problem.l2, solver=solver).fit(problem.X, _repeated(problem))
+    model = Ridge(_penalties(problem), solver=solver).fit(problem.X, _repeated(problem))
     return np.atleast_2d(model.coef_), model.intercept_
 
 
@@ -67,23 +81,32 @@ def _ridge_regression(problem, _):
 def _himalaya(problem, _):
     from himalaya.ridge import solve_ridge_svd
 
-    coef, intercept = solve_ridge_svd(problem.X, _repeated(problem), problem.l2, fit_intercept=True)
+    coef, intercept = solve_ridge_svd(
+        problem.X, _repeated(problem), _penalties(problem), fit_intercept=True
+    )
     return coef.T, intercept
 
 
 def _eigh_by_hand(problem, _):
-    mean = problem.X.mean(axis=0)
-    X, y = problem.X - mean, problem.y - problem.y.mean()
+    mean, level = problem.X.mean(axis=0), problem.y.mean(axis=0)
+    X, y = problem.X - mean, (problem.y - level).T
     eigenvalues, vectors = linalg.eigh(X.T @ X, driver="evd")
     coef = (y @ X @ vectors / (eigenvalues + problem.l2[:, None])) @ vectors.T
-    return coef, problem.y.mean() - coef @ mean
+    return coef, level - coef @ mean
 
 
-def _ridge_cv(problem, _, *, mode):
+def _least_loss(problem, _, *, mode):
     from sklearn.linear_model import RidgeCV
 
     model = RidgeCV(problem.l2, gcv_mode=mode, alpha_per_target=problem.y.ndim > 1)
     return -model.fit(problem.X, problem.y).best_score_
+
+
+def _best_penalty(problem, count, *, mode):
+    from sklearn.linear_model import RidgeCV
+
+    grid = np.geomspace(problem.l2[0], problem.l2[-1], count)
+    return RidgeCV(grid, gcv_mode=mode).fit(problem.X, problem.y).alpha_
 
 
 def _lstsq(problem, _, *, driver):
