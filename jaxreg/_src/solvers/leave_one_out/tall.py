@@ -76,10 +76,9 @@ def curve(design: Design, moments: Moments) -> Curve:
     """The rows are kept in the diagonal basis, so that each penalty takes one pass over them."""
     gram, precision = moments.gram, standard_precision(design, jnp.ones_like(moments.norms))
     assert gram is not None
-    diagonal, size = (
-        diagonalise(gram, precision, moments.norms / precision),
-        rows_per_block(*design.shape),
-    )
+    # The best penalty mostly lies between the columns' variances and their sums of squares.
+    diagonal = diagonalise(gram, precision, moments.norms / precision / jnp.sqrt(design.total))
+    size = rows_per_block(*design.shape)
     projection = moments.cross @ diagonal.basis * design.y_units.unit
 
     def rotate(rows: Rows) -> Array:
