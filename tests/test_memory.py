@@ -1,5 +1,7 @@
 """What the compiler plans to allocate for large data and for batches. Nothing here is run."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -55,6 +57,22 @@ def test_many_targets_hold_no_matrix_for_each(name):
     X, Y = (jax.ShapeDtypeStruct(shape, float) for shape in [(10**4, 500), (100, 10**4)])
     plan = jax.jit(jax.vmap(FOR_EACH_TARGET[name], (None, 0))).lower(X, Y).compile()
     assert plan.memory_analysis().temp_size_in_bytes < 100 * 500**2 * X.dtype.itemsize / 2
+
+
+def classifier(X, y, *, weights):
+    model = jaxreg.Model(likelihoods.Bernoulli(), priors.Normal(scale=1.0))
+    return jaxreg.fit(model, X, y, weights=weights)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    "fit", [jaxreg.least_squares, slow(partial(jaxreg.lasso, l1=1.0)), slow(classifier)]
+)
+def test_a_bootstrap_by_weights_holds_no_more_than_one_fit(fit):
+    X, y, weights = (jax.ShapeDtypeStruct(s, float) for s in [(10**4, 200), (10**4,), (100, 10**4)])
+    each = jax.vmap(lambda X, y, weights: fit(X, y, weights=weights).coef, (None, None, 0))
+    plan = jax.jit(each).lower(X, y, weights).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < 2 * X.size * X.dtype.itemsize
 
 
 @pytest.mark.slow

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.solvers.turns import apart, in_cache
 
 X = np.random.default_rng(0).normal(size=(11, 2**15, 2))  # Four fit a batch.
 
 
 def moments(X, scale, lanes=None):
-    return in_cache(lambda: (X.T @ X, scale * X.sum(axis=0)), X, lanes)
+    return in_cache(lambda: (X.T @ X, scale * X.sum(axis=0)), Rows(X, X[:, 0], None), lanes)
 
 
 @pytest.mark.parametrize("lanes", [None, 2])

@@ -3,11 +3,13 @@
 import math
 import re
 from contextlib import contextmanager
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Lasso, Ridge
 from support import SOLVERS, exact_fit, flat, plain, slow, some_slow, sparse_signal
 
 import jaxreg
@@ -89,6 +91,20 @@ def test_batches_of_data_and_targets_and_penalties_nest_and_keep_their_faults_ap
     assert_allclose(flat(fits), loop, atol=1e-8)
     assert fits.ok[:2].all()
     assert (fits.status[2] == Status.INVALID_INPUT).all()
+
+
+@pytest.mark.parametrize("name", ["ridge", slow("lasso")])
+def test_a_bootstrap_by_weights_of_large_data_equals_fits_to_repeated_rows(name):
+    X, y = sparse_signal(2_500, 240)[:2]
+    counts = np.random.default_rng(0).poisson(size=(3, len(y)))
+    fit = partial(SWEPT[name][0], X, y, 100.0)
+    fits = jax.vmap(lambda weights: fit(weights=weights))(1.0 * counts)
+    l1, l2 = SWEPT[name][1](100.0)
+    for own, repeats in zip(flat(fits), counts, strict=True):
+        rows = np.repeat(np.arange(len(y)), repeats)
+        peer = Lasso(l1 / len(rows), tol=1e-12) if l1 else Ridge(l2)
+        peer.fit(X[rows], y[rows])
+        assert_allclose(own, np.r_[peer.coef_, peer.intercept_], atol=1e-7)
 
 
 @pytest.mark.parametrize("prior", [slow(priors.Normal), priors.Laplace])

@@ -55,7 +55,7 @@ def solve_rows(model: Model, data: Data) -> Solved:
     design = reduced.design
     if not direct.is_wide(design.shape, penalty.l2):
         reduced = reduced._replace(
-            moments=turns.in_cache(lambda: gram_moments(design), design.rows.X)
+            moments=turns.in_cache(lambda: gram_moments(design), design.rows)
         )
     solution = squares.solve(rows, penalty, model.intercept, reduced=reduced)
     spread = spread_of(rows, precision_of(penalty, data.y), design, reduced.moments)

@@ -51,7 +51,7 @@ def decompose(design: Design, *, among_many: bool = False) -> Spectrum:
     zeros = jax.tree.map(jnp.zeros_like, spectrum.left)
     by_svd = partial(_by_svd, design, moments, relative)
     if moments:  # Each target has a triangle of its own.
-        by_svd = partial(turns.in_cache, by_svd, design.rows.X, factors_that_fit(design.rows.X))
+        by_svd = partial(turns.in_cache, by_svd, design.rows, factors_that_fit(design.rows.X))
     return when(~trusted & design.finite, lambda: by_svd()._replace(left=zeros), spectrum)
 
 

@@ -16,12 +16,14 @@ from jaxreg._src.fits import terms
 from jaxreg._src.fits.strategy import search
 from jaxreg._src.inputs import Data
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, make_design
+from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.solvers.gradient.objective import Objective
+from jaxreg._src.solvers.gradient.solve import Outcome
 from jaxreg._src.solvers.gradient.track import track
 from jaxreg._src.solvers.pieces import may_loop
 from jaxreg._src.solvers.solution import Limits, Solution
+from jaxreg._src.solvers.turns import design_in_cache, in_cache
 from jaxreg._src.status import Status
 
 _LOCATION_FAMILIES = (likelihoods.Normal, likelihoods.StudentT)
@@ -43,23 +45,28 @@ def solve(
         found = solve(dataclasses.replace(model, prior=prior), padded, solver, None, limits)
         return found._replace(coef=found.coef[:0])
 
-    design = make_design(lax.stop_gradient(Rows(*data)), model.intercept)
+    design = design_in_cache(lax.stop_gradient(Rows(*data)), model.intercept)
     x_shift, y_mean = design.x_units.shift, design.y_units.shift
     origin = y_mean if type(model.likelihood) in _LOCATION_FAMILIES else jnp.zeros_like(y_mean)
-    centred = Data(data.X - x_shift, data.y - origin, data.weights)
-    objective = _objective(*without_unweighted_rows(model, centred), design)
-
-    fixed, init, limits = lax.stop_gradient((objective, init, limits))
-    if _spares_copy(data.X):
-        fixed = dataclasses.replace(fixed, X=design.rows.X, shift=x_shift)
-    start = _cold_start(fixed, y_mean)
-    if init is not None:
-        level = 0 if init.intercept is None else init.intercept - origin + init.coef @ x_shift
-        start = _warm_start(fixed, jnp.append(init.coef - fixed.loc, level), start)
     requirements = [*checks.target_requirements(data), *model_requirements(model, data)]
     valid = design.finite & checks.all_hold(requirements)
-    outcome = search(model, fixed, start, solver, limits, valid=valid, is_cold=init is None)
 
+    def centred_objective() -> Objective:
+        centred = Data(data.X - x_shift, data.y - origin, data.weights)
+        return _objective(*without_unweighted_rows(model, centred), design)
+
+    def find() -> Outcome:
+        fixed = centred_objective()
+        if _spares_copy(data.X):
+            fixed = dataclasses.replace(fixed, X=design.rows.X, shift=x_shift)
+        start = _cold_start(fixed, y_mean)
+        if init is not None:
+            level = 0 if init.intercept is None else init.intercept - origin + init.coef @ x_shift
+            start = _warm_start(fixed, jnp.append(init.coef - fixed.loc, level), start)
+        return search(model, fixed, start, solver, limits, valid=valid, is_cold=init is None)
+
+    # Each set of weights centres X for itself, so a batch of them must not do so all at once.
+    outcome, objective = in_cache(find, design.rows), centred_objective()
     point = track(objective, outcome.point)
     coef = objective.coef(point)
     intercept = origin + (point[-1] - coef @ x_shift)

@@ -12,6 +12,7 @@ from jaxreg._src import checks
 from jaxreg._src.densities import likelihoods
 from jaxreg._src.densities.model import Model
 from jaxreg._src.fits import terms
+from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.solvers.gradient import head_start, sparse_walk
 from jaxreg._src.solvers.gradient.metric import is_diagonal
@@ -57,16 +58,16 @@ def search(
             status=jnp.where(diverged, jnp.int32(Status.DIVERGED), outcome.status)
         )
 
-    lanes = lanes_at_once(objective)
+    rows, lanes = Rows(objective.X, objective.y, objective.weights), lanes_at_once(objective)
     is_glm = type(model.likelihood) in _GLM_FAMILIES
     if may_lead and is_glm and objective.l1 is not None:
         early = sparse_walk.approach(objective, start, limits, valid)
     elif has_head_start:
         early = head_start.approach(objective, checks.poison(start, valid), limits)
     else:
-        return in_cache(partial(descend, start), objective.X, lanes)
+        return in_cache(partial(descend, start), rows, lanes)
     finish = partial(descend, early.point, early.steps)
-    return in_cache(lambda: when(early.status != Status.OK, finish, early), objective.X, lanes)
+    return in_cache(lambda: when(early.status != Status.OK, finish, early), rows, lanes)
 
 
 def _may_hide_separation(model: Model, objective: Objective) -> bool:

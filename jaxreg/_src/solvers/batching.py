@@ -27,15 +27,20 @@ def sweepable(
     solve_among_many: Solver[T] | None = None,
     *,
     like: Solver[T] | None = None,
+    serves: Callable[[Any], bool] = lambda _: True,
     most: Callable[[Any], int | None] = lambda _: None,
 ) -> Solver[T]:
     """Make a `vmap` that leaves the data alone add lanes to one call of `solve`.
 
-    A `vmap` over the data maps `solve_among_many` (by default `solve`), and the result is
-    sweepable again, so the nesting of the two does not matter. `like` gives results of the same
-    types as `solve`, which then need not be traced for lanes that a `vmap` will replace.
-    Problems that differ in both their data and their lanes go `most(data)` at a time, or all
-    at once.
+    The result of a `vmap` over the data is sweepable again, so their nesting does not matter.
+
+    Args:
+        solve: The solver.
+        solve_among_many: What a `vmap` over the data maps instead.
+        like: It gives results of the same types as `solve`, which then need not be traced for
+            lanes that a `vmap` will replace.
+        serves: Whether `solve_among_many` does, given which leaves of the data vary.
+        most: From the data, how many problems to take at once if their lanes vary too.
     """
     swept = custom_vmap(solve if like is None else deferred(solve, like))
 
@@ -50,7 +55,9 @@ def sweepable(
             return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
 
         def over_data(data: Any, lanes: Any) -> Any:
-            together = jax.vmap(solve_among_many or solve, tuple(axes_of(batched, 0)))
+            together = jax.vmap(
+                (serves(data_batched) and solve_among_many) or solve, tuple(axes_of(batched, 0))
+            )
             limit = (any(jax.tree.leaves(lanes_batched)) and most(data)) or size
             args = data, _swapped(lanes, lanes_batched)
             return _swapped(in_pieces(together, args, batched, size, limit))

@@ -60,7 +60,7 @@ def reduce(rows: Rows, loc: Array | None, intercept: bool) -> Reduced:
     if loc is not None:
         y, carried = when(loc.any(), move, (rows.y, carried))
         rows = rows._replace(y=y)
-    return Reduced(make_design(rows, intercept), None, carried)
+    return Reduced(turns.design_in_cache(rows, intercept), None, carried)
 
 
 def solve(
@@ -99,7 +99,7 @@ def solve(
         lane = sparse.Lanes(fixed.l1, fixed.l2, start)
         found = one_lane(sparse.solve, (design, reduced.moments, lax.stop_gradient(limits)), lane)
     else:
-        moments, found = turns.in_cache(partial(_in_closed_form, reduced, fixed.l2), design.rows.X)
+        moments, found = turns.in_cache(partial(_in_closed_form, reduced, fixed.l2), design.rows)
         reduced = reduced._replace(moments=moments)
 
     # Moving the location into y moved its mean by only the low part of the mean of X.

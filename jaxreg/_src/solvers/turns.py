@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +12,8 @@ from jax.custom_batching import custom_vmap
 from jax.extend import core
 
 from jaxreg._src.device import at_once, on_cpu
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.batching import axes_of, of_no_lanes
@@ -29,35 +32,50 @@ def problems_per_batch(X: Array) -> int:
     return max(_BATCH_ELEMENTS // max(X.size, 1), 1)
 
 
-def in_cache(compute: Callable[[], T], X: Array, lanes: int | None = None) -> T:
-    """`compute()`, which a `vmap` over `X` takes in batches.
+def in_cache(compute: Callable[[], T], rows: Rows, lanes: int | None = None) -> T:
+    """`compute()`, which a `vmap` over X or the weights of these rows takes in batches.
 
     Any other `vmap` takes `lanes` at a time, or all at once. `compute` may close over any array,
     and its result has no derivatives.
     """
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
 
-    def run(X: Array, arrays: list[Array]) -> Any:
+    def run(_: Any, arrays: list[Array]) -> Any:
         return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, arrays))()
 
+    X, _, weights = rows
     mapped = _within(run, max(problems_per_batch(X), at_once(X.size)), lanes)
-    leaves = mapped(*lax.stop_gradient((X, list(traced.consts))))
+    leaves = mapped(*lax.stop_gradient(((X, weights), list(traced.consts))))
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)  # type: ignore[no-any-return]
 
 
+def design_in_cache(rows: Rows, intercept: bool) -> Design:
+    """`make_design` of constant rows. Each of a batch of weights would hold a block of X."""
+    if rows.weights is None:
+        return make_design(rows, intercept)
+    units = in_cache(
+        lambda: attrgetter("x_units", "y_units", "total")(make_design(rows, intercept)), rows
+    )
+    return Design(rows, *units, intercept)
+
+
 def _within(fn: Flat, problems: int, lanes: int | None) -> Flat:
-    """`fn(X, arrays)`, which nested `vmap`s give at most so many data sets and lanes at once."""
+    """`fn(data, arrays)`, which nested `vmap`s give at most so many data sets and lanes at once."""
     mapped = custom_vmap(fn)
 
     @mapped.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[list[Array], list[bool]]:
         axes, varies = tuple(axes_of(batched, 0)), list[bool]()
-        limit = min(problems if batched[0] else size, lanes or size)
+        is_data = any(jax.tree.leaves(batched[0]))
+        limit = min(problems if is_data else size, lanes or size)
 
         def together(*args: Any) -> list[Array]:
             if 0 < size <= limit:
                 return _vmap_sharing(fn, axes, varies, *args)
-            results = in_pieces(jax.vmap(fn, axes), args, batched, size, limit)
+            if size > limit == 1 and may_loop(args):  # A batch of one would run slower kernels.
+                results = _one_by_one(fn, args, batched, size)
+            else:
+                results = in_pieces(jax.vmap(fn, axes), args, batched, size, limit)
             varies[:] = [True] * len(results)
             return results
 
@@ -65,7 +83,7 @@ def _within(fn: Flat, problems: int, lanes: int | None) -> Flat:
             """For an outer `vmap`."""
             return max(room // max(min(size, limit), 1), 1)
 
-        outer = _within(together, left(problems) if batched[0] else problems, lanes and left(lanes))
+        outer = _within(together, left(problems) if is_data else problems, lanes and left(lanes))
         return outer(*args), varies
 
     return mapped  # type: ignore[no-any-return,unused-ignore]
@@ -109,15 +127,17 @@ def in_turn(
         if size == 0:
             result = of_no_lanes(fn, batched, *args)
         elif limit is None:
-            result = lax.map(
-                lambda i: looped(*taken(lambda leaf: leaf[i], args, batched)), jnp.arange(size)
-            )
+            result = _one_by_one(looped, args, batched, size)
         else:
             together = jax.vmap(among_many or fn, tuple(axes_of(batched, 0)))
             result = in_pieces(together, args, batched, size, limit)
         return result, jax.tree.map(lambda _: True, result)
 
     return looped  # type: ignore[no-any-return,unused-ignore]
+
+
+def _one_by_one(fn: Callable[..., T], args: tuple[Any, ...], batched: list[Any], size: int) -> T:
+    return lax.map(lambda i: fn(*taken(lambda leaf: leaf[i], args, batched)), jnp.arange(size))  # type: ignore[no-any-return]
 
 
 def _largest(args: tuple[Any, ...], batched: list[Any]) -> int:

@@ -25,7 +25,7 @@ def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array,
     """Each row's residual under the ridge fit to the other rows, and those fits' worst status."""
     l2 = jnp.zeros((), rows.y.dtype) if penalty.l2 is None else penalty.l2
     design = squares.reduce(rows, penalty.loc, intercept).under(penalty.l2).design
-    moments, found = turns.in_cache(partial(_reduce_and_solve, design, l2), design.rows.X)
+    moments, found = turns.in_cache(partial(_reduce_and_solve, design, l2), design.rows)
     residuals = implicit.with_derivative(
         _formula, found.values, (rows, penalty._replace(l2=l2)), (design, moments, found.refitted)
     )

@@ -7,11 +7,12 @@ active-set method.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._src.device import on_cpu
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import shard_count
 from jaxreg._src.linalg.design import (
@@ -78,6 +79,12 @@ def _shared_gram(design: Design, known: Moments | None, reused: bool) -> Moments
     return known or (gram_moments(design) if wants_gram(design, reused=reused) else None)
 
 
+def _reduces_first(varies: tuple[Any, ...]) -> bool:
+    """Whether a batch shares its Gram matrix, or is on a device that makes many at once."""
+    rows = varies[0].rows
+    return not (rows.X or rows.weights) or not on_cpu()
+
+
 def _problems_per_batch(p: int) -> int | None:
     """Small problems are solved side by side, and large ones one after another."""
     return 2**15 // (p * p + 16) + 1 if p <= 64 else None
@@ -87,14 +94,14 @@ def _solve(data: tuple[Design, Moments | None, Limits], lanes: Lanes, *, many: b
     design, moments, limits = data
     n, p = design.shape
     # Small problems are reduced batch by batch, in the cache.
-    if n * p > _SMALL_PROBLEM or _problems_per_batch(p) is None:
-        moments = _shared_gram(design, moments, many or len(lanes.l1) > 1)
+    if many and (n * p > _SMALL_PROBLEM or _problems_per_batch(p) is None):
+        moments = _shared_gram(design, moments, reused=True)
     return in_turn(_solve_problem, _problems_per_batch(p))(design, moments, limits, lanes)
 
 
 def _solve_problem(design: Design, known: Moments | None, limits: Limits, lanes: Lanes) -> Solution:
     (n, p), dtype = design.shape, lanes.l1.dtype
-    moments = _shared_gram(design, known, reused=False) or column_moments(design)
+    moments = _shared_gram(design, known, reused=len(lanes.l1) > 1) or column_moments(design)
     tol = (1e-8 if epsilon(lanes.l1) < 1e-10 else 1e-4) if limits.tol is None else limits.tol
     max_steps = 2000 + 20 * min(n, p) if limits.max_steps is None else limits.max_steps
     problem = Problem(design, moments, jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
@@ -225,9 +232,12 @@ def _inverse(
 solve = sweepable(
     partial(_solve, many=False),
     partial(_solve, many=True),
+    serves=_reduces_first,
     like=lambda data, lanes: blank_solution(data[0], len(lanes.l1)),
 )
 """`solve((design, moments, limits), lanes)`: the fit for each lane. The moments may be None."""
 
-inverse = sweepable(partial(_inverse, many=False), partial(_inverse, many=True))
+inverse = sweepable(
+    partial(_inverse, many=False), partial(_inverse, many=True), serves=_reduces_first
+)
 """`inverse((design, moments), (supports, l2, vectors))`: the inverse Hessian on each support."""
