@@ -44,6 +44,16 @@ def test_two_derivatives_are_right_where_all_singular_values_tie(wide):
 
 
 @pytest.mark.slow
+def test_two_derivatives_are_right_over_several_blocks_of_rows():
+    def fn(args):
+        X, y, weights, hyper = args
+        post = jaxreg.posterior(gaussian(*hyper), X, y, weights=weights)
+        return jnp.log(post.stddev.coef).sum()
+
+    check_derivatives(fn, (*rows((4_099, 3)), np.array([0.7, 0.05, 0.1])), rtol=1e-5)
+
+
+@pytest.mark.slow
 def test_two_derivatives_pass_through_summaries_of_short_rank():
     X, y, weights = rows((6, 3))
 

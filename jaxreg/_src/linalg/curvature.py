@@ -5,6 +5,7 @@ from jax import Array
 
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Moments
+from jaxreg._src.linalg.regathered import sum_regathered
 from jaxreg._src.linalg.roots import (
     centre,
     data_triangle,
@@ -34,7 +35,11 @@ def spread_of(rows: Rows, precision: Array, design: Design, moments: Moments | N
 
     if precision.ndim == 0:
         precision = jnp.broadcast_to(precision, unit.shape)
-    gram = valued(moments.gram, plain_gram(centre(X, weights, shift, low) / unit, weights))
+
+    def product(block: Rows) -> Array:
+        return plain_gram(centre(block.X, block.weights, shift, low) / unit, block.weights)
+
+    gram = valued(moments.gram, sum_regathered(product, rows))
     assert gram is not None
     features = design.without_target()
     root = hessian_root(gram, unit, precision, lambda: data_triangle(features)[:-1, :-1])

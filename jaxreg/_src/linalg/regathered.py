@@ -41,8 +41,9 @@ def _row_numbers(rows: Rows) -> Array:
     """Those of each block. The last may run past the end."""
     n, p = rows.X.shape
     size = rows_per_block(n, p)
-    count = 1 if shard_count(rows.X) > 1 else math.ceil(n / (size * at_once(size * p)))
-    return jnp.arange(count * math.ceil(n / count)).reshape(count, -1)
+    size *= at_once(size * p)
+    count = 1 if n <= size or shard_count(rows.X) > 1 else math.ceil(n / size)
+    return jnp.arange(count * math.ceil(n / count)).reshape(count, math.ceil(n / count))
 
 
 def _of_numbers(fn: Callable[[Rows], T], rows: Rows) -> Callable[[Array], T]:
