@@ -134,10 +134,8 @@ def _from_gram(moments: Moments, relative: Array, among_many: bool) -> tuple[Spe
         # Each constant column has an eigenvalue that is known to be zero.
         real = jnp.arange(len(gram)) >= jnp.sum(norms == 0)
         left, trusted = None, jnp.all((values >= margin * values[-1]) | ~real)
-        values, squares = (
-            jnp.where(real, values, 0),
-            jnp.where(real, jnp.square(cross @ vectors), 0),
-        )
+        values = jnp.where(real, values, 0)
+        squares = jnp.where(real, jnp.square(cross @ vectors), 0)
     shares = ratio(squares, values)
     rss = target - shares.sum()
     return Spectrum(values, shares, rss, left), trusted & (rss >= margin * target)

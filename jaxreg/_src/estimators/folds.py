@@ -83,13 +83,10 @@ def by_refitting(
         return Residuals(np.concatenate(values, axis=1), np.concatenate(tests))
 
     def summed_squares(fit: paths.Path, test: np.ndarray) -> np.ndarray:
-        blocks = np.array_split(
-            test, math.ceil(len(test) / max(_BLOCK_MISSES // fit.intercept.size, 256))
-        )
-        return np.sum(
-            [misses(fit.coef, fit.intercept, ids) ** 2 @ problem.weights[ids] for ids in blocks],
-            axis=0,
-        )
+        total, size = np.zeros_like(fit.intercept), max(_BLOCK_MISSES // fit.intercept.size, 256)
+        for block in np.array_split(test, math.ceil(len(test) / size)):
+            total += misses(fit.coef, fit.intercept, block) ** 2 @ problem.weights[block]
+        return total
 
     folds = list(zip(fits, tests, strict=True))
     totals = np.array([problem.weights[test].sum() for test in tests])

@@ -122,9 +122,8 @@ def hessian_root(gram: Array, unit: Array, precision: Array, rows: Callable[[], 
         upper = triangle(data, prior, null)
         return upper, _invert(upper), null
 
-    upper, inverse, doubtful = _cholesky_pair(
-        lax.stop_gradient(hessian), trusted_amplification(hessian, 1)
-    )
+    limit = trusted_amplification(hessian, 1)
+    upper, inverse, doubtful = _cholesky_pair(lax.stop_gradient(hessian), limit)
     upper, inverse, null = when(doubtful, from_rows, (upper, inverse, jnp.zeros_like(upper)))
     upper, inverse = _tracked((upper, inverse), hessian)
     return Root(upper * size, inverse / size[:, None], null, size)

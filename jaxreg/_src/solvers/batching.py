@@ -39,7 +39,7 @@ def sweepable(
         solve_among_many: What a `vmap` over the data maps instead.
         like: It gives results of the same types as `solve`, which then need not be traced for
             lanes that a `vmap` will replace.
-        serves: Whether `solve_among_many` does, given which leaves of the data vary.
+        serves: Whether to use `solve_among_many`, given which leaves of the data vary.
         most: From the data, how many problems to take at once if their lanes vary too.
     """
     swept = custom_vmap(solve if like is None else deferred(solve, like))
@@ -55,12 +55,11 @@ def sweepable(
             return leaf.reshape(size * leaf.shape[1], *leaf.shape[2:])
 
         def over_data(data: Any, lanes: Any) -> Any:
-            together = jax.vmap(
-                (serves(data_batched) and solve_among_many) or solve, tuple(axes_of(batched, 0))
-            )
-            limit = (any(jax.tree.leaves(lanes_batched)) and most(data)) or size
+            chosen = solve_among_many if solve_among_many and serves(data_batched) else solve
+            together = jax.vmap(chosen, tuple(axes_of(batched, 0)))
+            limit = most(data) if any(jax.tree.leaves(lanes_batched)) else None
             args = data, _swapped(lanes, lanes_batched)
-            return _swapped(in_pieces(together, args, batched, size, limit))
+            return _swapped(in_pieces(together, args, batched, size, limit or size))
 
         if size == 0:
             result = of_no_lanes(solve, batched, data, lanes)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import jax
@@ -13,7 +12,7 @@ from jax.extend import core
 
 from jaxreg._src.device import at_once, on_cpu
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, make_design
+from jaxreg._src.linalg.design import Design, Units, make_design
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.batching import axes_of, of_no_lanes
@@ -53,10 +52,12 @@ def design_in_cache(rows: Rows, intercept: bool) -> Design:
     """`make_design` of constant rows. Each of a batch of weights would hold a block of X."""
     if rows.weights is None:
         return make_design(rows, intercept)
-    units = in_cache(
-        lambda: attrgetter("x_units", "y_units", "total")(make_design(rows, intercept)), rows
-    )
-    return Design(rows, *units, intercept)
+
+    def all_but_rows() -> tuple[Units, Units, Array]:
+        design = make_design(rows, intercept)
+        return design.x_units, design.y_units, design.total
+
+    return Design(rows, *in_cache(all_but_rows, rows), intercept)
 
 
 def _within(fn: Flat, problems: int, lanes: int | None) -> Flat:

@@ -45,9 +45,7 @@ def along_one_penalty(
     """
     one = jnp.ones((), rows.y.dtype)
     design = squares.reduce(rows, loc, intercept).under(one).design
-    quick = (
-        wide.curve(design) if _is_wide(design, one) else tall.curve(design, gram_moments(design))
-    )
+    quick = wide.curve(design) if _is_wide(design, one) else tall.curve(design)
 
     def careful(l2: Array) -> tuple[Array, Array]:
         return leave_one_out(rows, Penalty(l2=l2, loc=loc), intercept)

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_blocks, rows_per_block
-from jaxreg._src.linalg.design import Design, Moments, make_design
+from jaxreg._src.linalg.design import Design, Moments, gram_moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
 from jaxreg._src.linalg.floats import epsilon, worst
 from jaxreg._src.linalg.lanes import lane_max
@@ -72,14 +72,15 @@ def solve(
     return Residuals(_divided(design, end.parts), end.deficient, end.refitted)
 
 
-def curve(design: Design, moments: Moments) -> Curve:
+def curve(design: Design) -> Curve:
     """The rows are kept in the diagonal basis, so that each penalty takes one pass over them."""
-    gram, precision = moments.gram, standard_precision(design, jnp.ones_like(moments.norms))
+    gram, norms, cross, _ = gram_moments(design)
+    precision = standard_precision(design, jnp.ones_like(norms))
     assert gram is not None
     # The best penalty mostly lies between the columns' variances and their sums of squares.
-    diagonal = diagonalise(gram, precision, moments.norms / precision / jnp.sqrt(design.total))
+    diagonal = diagonalise(gram, precision, norms / precision / jnp.sqrt(design.total))
     size = rows_per_block(*design.shape)
-    projection = moments.cross @ diagonal.basis * design.y_units.unit
+    projection = cross @ diagonal.basis * design.y_units.unit
 
     def rotate(rows: Rows) -> Array:
         return (design.x_units.standardise(rows.X) @ diagonal.basis)[None]
@@ -145,9 +146,8 @@ def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Me
     left_out = refit & (jnp.arange(whole.shape[0]) == jnp.argmax(old.unresolved[lane]))
     weights = 1 if whole.rows.weights is None else whole.rows.weights
     rows = whole.rows._replace(weights=jnp.where(left_out, 0, weights).astype(shape.dtype))
-    design, precision, factor = factorise_rows(
-        make_design(rows, whole.intercept), strengths[lane] * shape
-    )
+    design = make_design(rows, whole.intercept)
+    design, precision, factor = factorise_rows(design, strengths[lane] * shape)
 
     basis, projection = project(design, precision, factor.root)
     smoother = Smoother(Spectrum(basis, jnp.ones_like(projection)[None]))

@@ -77,7 +77,7 @@ def solve(design: Design, shape: Array, strengths: Array) -> Residuals:
 
 
 def curve(design: Design) -> Curve:
-    """Each penalty then takes O(n²)."""
+    """The kernel is decomposed once, so that each penalty takes O(n²)."""
     shape = jnp.ones_like(design.x_units.unit)
     matrix = row_products(design, dual.scale_by_prior(design, shape, shape[:1]).scale)
     kernel = _from_kernel(design, matrix)
