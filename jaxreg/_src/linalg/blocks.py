@@ -63,17 +63,21 @@ def sum_blocks(
     *,
     add: Callable[[T, T], T] | None = None,
     block_rows: int | None = None,
+    again: bool = False,
 ) -> T:
-    """The sum of `fn` over blocks of rows. `fn` must ignore rows of weight zero."""
+    """The sum of `fn` over blocks of rows. `fn` must ignore rows of weight zero.
+
+    With `again`, a gradient reads each block again, where it would keep copies of X.
+    """
     block_rows = block_rows or rows_per_block(*rows.X.shape)
-    parts = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows), rows)
+    parts = map_shards(lambda shard: _sum_shard(fn, shard, add or _add, block_rows, again), rows)
     if add is None or shard_count(rows.X) == 1:
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), parts)
     zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape[1:], leaf.dtype), parts)
     return lax.scan(lambda total, part: (add(total, part), None), zero, parts)[0]
 
 
-def map_blocks(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> T:
+def map_blocks(fn: Callable[[Rows], T], rows: Rows, block_rows: int, *, again: bool = False) -> T:
     """`fn(rows)` without a copy of X, where each result has the rows on its second axis."""
     n = len(rows.y)
     block_rows *= _blocks_at_once(fn, rows, block_rows)
@@ -82,9 +86,12 @@ def map_blocks(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> T:
     count = math.ceil(n / block_rows)
     size = math.ceil(n / count)
 
+    def block(start: Array) -> T:
+        return fn(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows))
+
     def fill(index: Array, results: T) -> T:
         start = jnp.minimum(index * size, n - size)
-        own = fn(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows))
+        own = _unkept(block, again)(start)
         place = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=1)
         return jax.tree.map(place, results, own)  # type: ignore[no-any-return]
 
@@ -92,11 +99,17 @@ def map_blocks(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> T:
     return lax.fori_loop(0, count, fill, blank)  # type: ignore[no-any-return]
 
 
+def _unkept(fn: Callable[[Array], T], again: bool) -> Callable[[Array], T]:
+    return jax.checkpoint(fn, prevent_cse=False) if again else fn
+
+
 def _add(left: T, right: T) -> T:
     return jax.tree.map(jnp.add, left, right)
 
 
-def _sum_shard(fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], limit: int) -> T:
+def _sum_shard(
+    fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], limit: int, again: bool
+) -> T:
     n = len(rows.y)
     if n <= limit:
         return fn(rows)
@@ -120,7 +133,8 @@ def _sum_shard(fn: Callable[[Rows], T], rows: Rows, add: Callable[[T, T], T], li
         return _added_up(jax.vmap(block)(index * abreast + jnp.arange(abreast)), add)
 
     zero = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(turn, jnp.int32(0)))
-    return lax.fori_loop(0, turns, lambda index, total: add(total, turn(index)), zero)
+    part = _unkept(turn, again)
+    return lax.fori_loop(0, turns, lambda index, total: add(total, part(index)), zero)
 
 
 def _blocks_at_once(fn: Callable[[Rows], T], rows: Rows, block_rows: int) -> int:

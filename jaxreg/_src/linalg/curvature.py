@@ -3,9 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design, Moments
-from jaxreg._src.linalg.regathered import sum_regathered
 from jaxreg._src.linalg.roots import (
     centre,
     data_triangle,
@@ -39,7 +38,7 @@ def spread_of(rows: Rows, precision: Array, design: Design, moments: Moments | N
     def product(block: Rows) -> Array:
         return plain_gram(centre(block.X, block.weights, shift, low) / unit, block.weights)
 
-    gram = valued(moments.gram, sum_regathered(product, rows))
+    gram = valued(moments.gram, sum_blocks(product, rows, again=True))
     assert gram is not None
     features = design.without_target()
     root = hessian_root(gram, unit, precision, lambda: data_triangle(features)[:-1, :-1])

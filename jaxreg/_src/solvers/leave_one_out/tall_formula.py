@@ -13,14 +13,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._src.linalg import symmetric
-from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.blocks import Rows, map_blocks, rows_per_block, sum_blocks
 from jaxreg._src.linalg.design import Design, Moments
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import trusted_amplification
-from jaxreg._src.linalg.regathered import map_regathered, sum_regathered
 from jaxreg._src.linalg.roots import centre, inverse_near_identity, valued
 from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.leave_one_out.whitening import factorise_rows, whiten
@@ -46,7 +45,8 @@ def formula(rows: Rows, l2: Array, loc: Array, known: Known) -> Array:
         lambda: whiten(design, precision, factor.root),
         (factor.root, cross @ factor.root * design.y_units.unit),
     )
-    residuals = map_regathered(_fit(rows, l2, loc, design, basis, projection).left_out, rows)
+    whole = _fit(rows, l2, loc, design, basis, projection)
+    residuals = map_blocks(whole.left_out, rows, rows_per_block(*design.shape), again=True)[0]
 
     @partial(jax.checkpoint, prevent_cse=False)
     def mend(row: Array) -> Array:
@@ -85,11 +85,11 @@ class _Fit(NamedTuple):
         return misses - self.level - U @ self.step, U
 
     def left_out(self, rows: Rows) -> Array:
-        """`rᵢ / (1 − hᵢ)`."""
+        """`rᵢ / (1 − hᵢ)`, as `(1, rows)`."""
         residuals, U = self.residuals(rows)
         leverage = valued(jnp.square(U).sum(axis=1), jnp.sum((U @ self.inverse) * U, axis=1))
         slack = 1 - rows.weights_or_ones * (leverage + self.level_variance)
-        return residuals / jnp.maximum(slack, epsilon(slack))
+        return (residuals / jnp.maximum(slack, epsilon(slack)))[None]
 
 
 def _fit(rows: Rows, l2: Array, loc: Array, design: Design, basis: Array, known: Array) -> _Fit:
@@ -112,7 +112,7 @@ def _fit(rows: Rows, l2: Array, loc: Array, design: Design, basis: Array, known:
             (U.T * weights) @ U,
         )
 
-    sums, missed, pull, product = sum_regathered(moments, rows)
+    sums, missed, pull, product = sum_blocks(moments, rows, again=True)
     level_variance = design.intercept / rows.weights_or_ones.sum()
     prior = symmetric.times(basis.T, standard_precision(design, l2))
     slope = pull - prior @ (offset - (loc - lax.stop_gradient(loc)))
