@@ -130,12 +130,9 @@ def _from_gram(moments: Moments, relative: Array, among_many: bool) -> tuple[Spe
         values, left, trusted = bidiagonal.reduce(gram, cross, margin)
         squares = jnp.zeros_like(cross).at[0].set(cross @ cross)
     else:
-        values, vectors = symmetric.eigh(gram)
         # Each constant column has an eigenvalue that is known to be zero.
-        real = jnp.arange(len(gram)) >= jnp.sum(norms == 0)
-        left, trusted = None, jnp.all((values >= margin * values[-1]) | ~real)
-        values = jnp.where(real, values, 0)
-        squares = jnp.where(real, jnp.square(cross @ vectors), 0)
+        values, squares, trusted = _diagonalise(gram, cross, jnp.sum(norms == 0))
+        left = None
     shares = ratio(squares, values)
     rss = target - shares.sum()
     return Spectrum(values, shares, rss, left), trusted & (rss >= margin * target)
@@ -143,11 +140,16 @@ def _from_gram(moments: Moments, relative: Array, among_many: bool) -> tuple[Spe
 
 def _from_kernel(design: Design, relative: Array) -> tuple[Spectrum, Array]:
     y, kernel = design.block(design.rows)[1], row_products(design, relative)
-    values, vectors = symmetric.eigh(kernel)
-    real = jnp.arange(len(y)) >= len(y) - design.most_rank
+    values, shares, trusted = _diagonalise(kernel, y, len(y) - design.most_rank)
+    return Spectrum(values, shares, jnp.zeros_like(y[0])), trusted
+
+
+def _diagonalise(matrix: Array, vector: Array, nullity: Array | int) -> tuple[Array, Array, Array]:
+    """The eigenvalues, the vector's squared components, and whether the former are resolved."""
+    values, vectors = symmetric.eigh(matrix)
+    real = jnp.arange(len(values)) >= nullity
     trusted = jnp.all((values >= _margin(values) * values[-1]) | ~real)
-    shares = jnp.where(real, jnp.square(y @ vectors), 0)
-    return Spectrum(jnp.where(real, values, 0), shares, jnp.zeros_like(y[0])), trusted
+    return jnp.where(real, values, 0), jnp.where(real, jnp.square(vector @ vectors), 0), trusted
 
 
 def _by_svd(design: Design, moments: Moments | None, relative: Array) -> Spectrum:

@@ -30,6 +30,11 @@ def _lane_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array,
     return lane_max(value), False
 
 
+def axes_of(batched: list[Any]) -> tuple[Any, ...]:
+    """The `in_axes` for the flags that a batching rule gets."""
+    return tuple(jax.tree.map(lambda is_batched: 0 if is_batched else None, batched))
+
+
 def unless_batched(alone: Callable[..., T], among_many: Callable[..., T]) -> Callable[..., T]:
     """`alone`, for which a `vmap` maps `among_many`. Neither can be differentiated in reverse."""
     chosen = custom_vmap(alone)
@@ -37,8 +42,7 @@ def unless_batched(alone: Callable[..., T], among_many: Callable[..., T]) -> Cal
     @chosen.def_vmap
     @highest_precision
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
-        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-        result = jax.vmap(among_many, axes)(*args)
+        result = jax.vmap(among_many, axes_of(batched))(*args)
         return result, jax.tree.map(lambda _: True, result)
 
     return chosen  # type: ignore[no-any-return,unused-ignore]

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxreg._src.linalg.floats import epsilon
-from jaxreg._src.linalg.lanes import select
+from jaxreg._src.linalg.lanes import axes_of, select
 from jaxreg._src.precision import highest_precision
 from jaxreg._src.solvers.deferred import deferred
 from jaxreg._src.solvers.pieces import in_pieces
@@ -56,7 +56,7 @@ def sweepable(
 
         def over_data(data: Any, lanes: Any) -> Any:
             chosen = solve_among_many if solve_among_many and serves(data_batched) else solve
-            together = jax.vmap(chosen, tuple(axes_of(batched, 0)))
+            together = jax.vmap(chosen, axes_of(batched))
             limit = most(data) if any(jax.tree.leaves(lanes_batched)) else None
             args = data, _swapped(lanes, lanes_batched)
             return _swapped(in_pieces(together, args, batched, size, limit or size))
@@ -80,11 +80,6 @@ def _swapped(tree: Any, batched: Any = True) -> Any:
     """Exchange the axis of the batch with that of the lanes."""
     flags = jax.tree.broadcast(batched, tree)
     return jax.tree.map(lambda leaf, flag: leaf.swapaxes(0, 1) if flag else leaf, tree, flags)
-
-
-def axes_of(batched: Any, axis: int) -> Any:
-    """The `in_axes` for these flags."""
-    return jax.tree.map(lambda is_batched: axis if is_batched else None, batched)
 
 
 def of_no_lanes(fn: Callable[..., T], batched: list[Any], *args: Any) -> T:

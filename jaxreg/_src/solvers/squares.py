@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments, make_design
+from jaxreg._src.linalg.design import Design, Moments, Units, gram_moments
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import with_room_for
 from jaxreg._src.linalg.roots import centre
@@ -53,7 +53,7 @@ def reduce(rows: Rows, loc: Array | None, intercept: bool) -> Reduced:
 
     def move() -> tuple[Array, Array]:
         assert loc is not None
-        shift = make_design(rows, intercept).x_units.shift
+        shift = turns.design_in_cache(rows, intercept).x_units.shift
         # As a matrix product, this would reserve a centred copy of X in every fit.
         return rows.y - jnp.sum((rows.X - shift) * loc, axis=1), jnp.sum(shift * loc)
 

@@ -13,9 +13,9 @@ from jax.extend import core
 from jaxreg._src.device import at_once, on_cpu
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design, Units, make_design
-from jaxreg._src.linalg.lanes import lane_max
+from jaxreg._src.linalg.lanes import axes_of, lane_max
 from jaxreg._src.precision import highest_precision
-from jaxreg._src.solvers.batching import axes_of, of_no_lanes
+from jaxreg._src.solvers.batching import of_no_lanes
 from jaxreg._src.solvers.pieces import in_pieces, may_loop, taken
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def _within(fn: Flat, problems: int, lanes: int | None) -> Flat:
 
     @mapped.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[list[Array], list[bool]]:
-        axes, varies = tuple(axes_of(batched, 0)), list[bool]()
+        axes, varies = axes_of(batched), list[bool]()
         is_data = any(jax.tree.leaves(batched[0]))
         limit = min(problems if is_data else size, lanes or size)
 
@@ -130,7 +130,7 @@ def in_turn(
         elif limit is None:
             result = _one_by_one(looped, args, batched, size)
         else:
-            together = jax.vmap(among_many or fn, tuple(axes_of(batched, 0)))
+            together = jax.vmap(among_many or fn, axes_of(batched))
             result = in_pieces(together, args, batched, size, limit)
         return result, jax.tree.map(lambda _: True, result)
 
@@ -172,7 +172,7 @@ def apart(fn: Callable[..., T], X: Array, *args: Any) -> T:
             result = lax.cond(lane_max(differs), lambda: solve(i), lambda: last)
             return result, result
 
-        together = jax.vmap(beside_data, tuple(axes_of(batched, 0)))
+        together = jax.vmap(beside_data, axes_of(batched))
         if batched[0] or size <= 1:
             result = together(*args)
         elif not may_loop(args):

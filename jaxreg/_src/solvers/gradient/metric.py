@@ -13,7 +13,7 @@ from jax import Array
 from jaxreg._src.device import own_kernel
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
-from jaxreg._src.linalg.design import Design, Units, column_moments, gram_moments
+from jaxreg._src.linalg.design import Design, Units, column_norms, gram_moments
 from jaxreg._src.linalg.eigenvalue import irregular, largest_eigenvalue
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root
@@ -124,7 +124,7 @@ def _diagonal_root(
     objective: Objective, point: Array, design: Design
 ) -> tuple[Array, Conditioning]:
     """Scaled so that the curvature is at most one in every direction."""
-    unit, norms = objective.unit, apart(column_moments, objective.X, design).norms
+    unit, norms = objective.unit, apart(column_norms, objective.X, design)
     prior = standard_precision(design, prior_curvature(objective, point))
     root = inverse_root(jnp.maximum(norms, _resting_floor(objective, point, design)) + prior)
     curvature = design.rows.weights

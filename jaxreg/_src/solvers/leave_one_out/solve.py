@@ -98,7 +98,7 @@ def _formula(inputs: tuple[Rows, Penalty], known: tuple[Design, Moments | None, 
     loc = jnp.zeros_like(shift) + (0 if loc is None else loc)
     weights = jnp.where(rows.weights_or_ones > 0, rows.weights_or_ones, 0)
     if moments is not None:
-        found = tall_formula.Known(design, moments, refitted)
-        return tall_formula.formula(rows._replace(weights=weights), l2, loc, found)
+        rows = rows._replace(weights=weights)
+        return tall_formula.formula(rows, l2, loc, design, moments, refitted)
     X, y = jnp.where(weights[:, None] > 0, rows.X - shift, 0), jnp.where(weights > 0, rows.y, 0)
     return wide.formula(Rows(X, y - X @ loc, weights), l2, design.intercept)

@@ -25,17 +25,11 @@ from jaxreg._src.solvers import squares
 from jaxreg._src.solvers.leave_one_out.whitening import factorise_rows, whiten
 
 
-class Known(NamedTuple):
-    """What the solver found."""
-
-    design: Design
-    moments: Moments
-    refitted: Array  # (n,)
-
-
-def formula(rows: Rows, l2: Array, loc: Array, known: Known) -> Array:
-    """The residuals of `rows`, under a prior about `loc`."""
-    design, (gram, _, cross, _), refitted = known
+def formula(
+    rows: Rows, l2: Array, loc: Array, design: Design, moments: Moments, refitted: Array
+) -> Array:
+    """The residuals of `rows` under a prior about `loc`, given what the solver found."""
+    gram, _, cross, _ = moments
     assert gram is not None
     l2 = l2 if l2.ndim else jnp.broadcast_to(l2, design.shape[1])
     precision = standard_precision(design, lax.stop_gradient(l2))
