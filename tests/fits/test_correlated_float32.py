@@ -42,7 +42,7 @@ def test_a_ridge_sweep_keeps_four_digits(correlation):
 def test_a_sweep_tells_a_repeated_column_from_similar_ones():
     X, y = similar_columns()
     X[:, 7] = X[:, 3]
-    grid = np.append(0, GRID[1:]).astype(np.float32)
+    grid = np.float32([0, *GRID[1:]])
     fits = SWEEP(X, y, grid)
     assert fits.status.tolist() == [Status.RANK_DEFICIENT] + 7 * [Status.OK]
     assert error(fits.coef[3:], by_svd(X, y, grid[3:])[0]) < 1e-4
