@@ -76,6 +76,11 @@ class Design:
         return (self.shape[0] if weights is None else jnp.count_nonzero(weights)) - self.intercept
 
     @property
+    def level(self) -> Array:
+        """The intercept's column as `block` would give it, at unit length; or zeros."""
+        return jnp.sqrt(self.rows.weights_or_ones / self.total) * self.intercept
+
+    @property
     def finite(self) -> Array:
         """Whether the rows of non-zero weight hold no NaN or infinity."""
         return jnp.isfinite(self.x_units.low).all() & jnp.isfinite(self.y_units.low)

@@ -1,5 +1,6 @@
 """Products of the rows of wide data. Z is the standardised X times `scale`, and is never stored."""
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg.column_blocks import column_blocks
@@ -12,6 +13,15 @@ def row_products(design: Design, scale: Array) -> Array:
     """`ZZᵀ`."""
     blocks = column_blocks(design)
     return mirror(blocks.sum(lambda index: lower_tiles(strips_of(blocks.scaled(index, scale)))))
+
+
+def filled(kernel: Array, level: Array, present: Array) -> Array:
+    """The kernel, made regular along the directions that centring and zero weights have emptied.
+
+    `level` is the intercept's column at unit length, or zeros.
+    """
+    fill = jnp.diagonal(kernel).mean()
+    return kernel + fill * jnp.outer(level, level) + jnp.diag(jnp.where(present, 0, fill))
 
 
 def row_mixtures(design: Design, scale: Array, vectors: Array) -> Array:

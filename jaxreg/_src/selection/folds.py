@@ -34,6 +34,11 @@ class Partition:
     def __len__(self) -> int:
         return len(self.members)
 
+    @property
+    def most_training(self) -> int:
+        """A bound on how many rows of non-zero weight a fold is fitted to."""
+        return min(self.members[1:].size, len(self.place))
+
     def training(self, fold: Array) -> Array:
         """Which rows a fold is fitted to."""
         return self.place // self.members.shape[1] != fold
@@ -89,6 +94,10 @@ class Masks:
 
     def __len__(self) -> int:
         return len(self.test)
+
+    @property
+    def most_training(self) -> int:
+        return self.train.shape[1]
 
     def training(self, fold: Array) -> Array:
         return self.train[fold]

@@ -17,17 +17,20 @@ from jaxreg._src.inputs import Data
 from jaxreg._src.linalg import parts
 from jaxreg._src.linalg.blocks import Rows, shard_count
 from jaxreg._src.linalg.design import make_design
-from jaxreg._src.linalg.lanes import select, when
-from jaxreg._src.selection.folds import Folds, LeaveOneOut, Partition
-from jaxreg._src.solvers import squares
+from jaxreg._src.linalg.lanes import lane_max, select, when
+from jaxreg._src.selection.folds import Folds, LeaveOneOut, Masks, Partition
+from jaxreg._src.solvers import kernel_folds, squares
 from jaxreg._src.solvers.leave_one_out.solve import leave_one_out
 from jaxreg._src.solvers.pieces import each_lane
 from jaxreg._src.solvers.solution import Penalty, Solution
+from jaxreg._src.status import Status
 
 # A gradient keeps a few copies of X for each fold. Past this many numbers it fits them again.
 _KEPT_ELEMENTS = 2**24
 
 T = TypeVar("T")
+
+_unkept = partial(jax.checkpoint, prevent_cse=False)
 
 
 def predict(
@@ -42,7 +45,35 @@ def predict(
         if isinstance(folds, Partition) and _shares_grams(data.X, len(folds)):
             fits = _each_fold(_from_parts(rows, penalty, model.intercept, folds), data, folds)
             return _predict_after(fits, data, folds), fits.status.max()
+        if not isinstance(folds, LeaveOneOut) and kernel_folds.serves(data.X.shape, penalty):
+            return _from_kernel(model, data, folds)
+    return _refit(model, data, folds, solver)
 
+
+def _from_kernel(model: Model, data: Data, folds: Partition | Masks) -> tuple[Array, Array]:
+    """One kernel for all the folds, or else their own fits."""
+    rows, penalty = terms.as_least_squares(model, data)
+    eta, trusted = kernel_folds.attempt(rows, penalty, model.intercept, _as_splits(rows, folds))
+    # A gradient would otherwise keep both branches' copies of X, filling one's with zeros.
+    refit = _unkept(partial(_refit, model, data, folds, None))
+    accept = _unkept(lambda: (folds.lay_out(eta()), jnp.int32(Status.OK)))
+    return lax.cond(lane_max(~trusted), refit, accept)  # type: ignore[no-any-return]
+
+
+def _as_splits(rows: Rows, folds: Partition | Masks) -> kernel_folds.Splits:
+    n = len(rows.y)
+
+    def of_fold(fold: Array) -> kernel_folds.Splits:
+        weights = _training_weights(rows, folds, fold)
+        (train,) = jnp.nonzero(weights, size=folds.most_training, fill_value=n)
+        return kernel_folds.Splits(train, folds.held_rows(jnp.arange(n), fold))
+
+    return jax.vmap(of_fold)(jnp.arange(len(folds)))
+
+
+def _refit(
+    model: Model, data: Data, folds: Folds, solver: optax.GradientTransformation | None
+) -> tuple[Array, Array]:
     def fit_and_predict(fold: Array) -> tuple[Array, Array]:
         found = estimate(model, data._replace(weights=_training_weights(data, folds, fold)), solver)
         return _held_features(data, folds, fold) @ found.coef + found.intercept, found.status
@@ -54,7 +85,7 @@ def predict(
 def _each_fold(compute: Callable[[Array], T], data: Data, folds: Folds) -> T:
     """A `vmap` over the penalty reaches the solver as one path for each fold."""
     if len(folds) * data.X.size > _KEPT_ELEMENTS:
-        compute = jax.checkpoint(compute, prevent_cse=False)
+        compute = _unkept(compute)
     return each_lane(compute, jnp.arange(len(folds)), data.X)
 
 
@@ -64,7 +95,7 @@ def _predict_after(fits: Solution, data: Data, folds: Partition) -> Array:
     They start from the intercepts, so XLA gives them no memory until the Gram matrices are gone.
     """
 
-    @partial(jax.checkpoint, prevent_cse=False)  # Or a gradient would keep every fold's rows.
+    @_unkept  # Or a gradient would keep every fold's rows.
     def add_fold(fold: Array, eta: Array) -> Array:
         own = eta[fold] + _held_features(data, folds, fold) @ fits.coef[fold]
         return lax.dynamic_update_index_in_dim(eta, own, fold, 0)

@@ -147,6 +147,14 @@ def shapes_and_strengths(penalties: Array) -> tuple[Array, Array]:
     return jnp.where(divisors > 0, penalties / jnp.where(divisors > 0, divisors, 1), 1), strengths
 
 
+def shape_and_strength(penalty: Array, p: int) -> tuple[Array, Array]:
+    """What `by_shape` passes for a single penalty, as a function of it."""
+    if penalty.ndim == 0:
+        return jnp.ones(p, penalty.dtype), penalty[None]
+    shapes, strengths = shapes_and_strengths(penalty[None])
+    return shapes[0], strengths
+
+
 def _unsolved(like: jax.ShapeDtypeStruct) -> Array:
     """What a lane in no group keeps. Zeros would pass for an answer."""
     return jnp.full(

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxreg._src.linalg.design import Design, column_norms
 from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, worst
-from jaxreg._src.linalg.kernel import column_mixtures, row_mixtures, row_products
+from jaxreg._src.linalg.kernel import column_mixtures, filled, row_mixtures, row_products
 from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
 from jaxreg._src.linalg.squeeze import Squeezed, squeeze
 from jaxreg._src.linalg.thin import thin_svd
@@ -67,14 +67,7 @@ def scale_by_prior(design: Design, shape: Array, strengths: Array) -> Scaled:
 
 
 def _kernel(design: Design, scale: Array) -> Array:
-    """`ZZᵀ`, made regular along the directions that centring and zero weights have emptied."""
-    matrix = row_products(design, scale)
-    fill = jnp.diagonal(matrix).mean()
-    weights = design.rows.weights_or_ones
-    if design.intercept:
-        root = jnp.sqrt(weights / design.total)
-        matrix += fill * jnp.outer(root, root)
-    return matrix + jnp.diag(jnp.where(weights > 0, 0, fill))
+    return filled(row_products(design, scale), design.level, design.rows.weights_or_ones > 0)
 
 
 def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array]:

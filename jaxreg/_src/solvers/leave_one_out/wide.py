@@ -22,7 +22,7 @@ from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import trusted_amplification
 from jaxreg._src.linalg.thin import Thin, of_rank_zero, thin_svd
 from jaxreg._src.solvers import dual
-from jaxreg._src.solvers.batching import shapes_and_strengths
+from jaxreg._src.solvers.batching import shape_and_strength
 from jaxreg._src.solvers.leave_one_out.accuracy import Curve, Residuals, tolerance
 
 
@@ -96,7 +96,7 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
     design, present = make_design(lax.stop_gradient(rows), intercept), rows.weights > 0
     weights = jnp.where(present, rows.weights, 1)  # A root has no derivative at zero.
     moving = dataclasses.replace(design, rows=rows._replace(weights=weights))
-    problem = dual.scale_by_prior(moving, *_as_shape_and_strength(l2, design.shape[1]))
+    problem = dual.scale_by_prior(moving, *shape_and_strength(l2, design.shape[1]))
     problem = problem._replace(X=problem.X * present[:, None], y=problem.y * present)
     fixed: dual.Scaled = lax.stop_gradient(problem)
     free = thin_svd(fixed.X * fixed.free_scale) if l2.ndim else of_rank_zero(fixed.X)
@@ -124,25 +124,13 @@ def formula(rows: Rows, l2: Array, intercept: bool) -> Array:
     return values / jnp.sqrt(weights) * design.y_units.unit
 
 
-def _as_shape_and_strength(l2: Array, p: int) -> tuple[Array, Array]:
-    if l2.ndim == 0:
-        return jnp.ones(p, l2.dtype), l2[None]
-    shapes, strengths = shapes_and_strengths(l2[None])
-    return shapes[0], strengths
-
-
 def _weights(design: Design) -> Array:
     return design.rows.weights_or_ones
 
 
-def _level(design: Design) -> Array:
-    """The intercept's column at unit length, or zeros."""
-    return jnp.sqrt(_weights(design) / design.total) * design.intercept
-
-
 def _projector(design: Design, free: Thin | None = None) -> Array:
     """Onto what no penalty restrains: the intercept, the absent rows and the free columns."""
-    projector = jnp.outer(_level(design), _level(design)) + jnp.diag(_weights(design) == 0)
+    projector = jnp.outer(design.level, design.level) + jnp.diag(_weights(design) == 0)
     return projector if free is None else projector + free.left @ free.left.T
 
 
@@ -161,7 +149,7 @@ def _resolves(kernel: _Kernel, problem: dual.Scaled) -> Array:
 def _from_kernel(design: Design, matrix: Array) -> _Kernel:
     filled = matrix + jnp.diagonal(matrix).mean() * _projector(design)
     values, vectors = symmetric.eigh(filled)
-    level, absent = _level(design), _weights(design) == 0
+    level, absent = design.level, _weights(design) == 0
     vectors = jnp.where(absent[:, None], 0, vectors - jnp.outer(level, level @ vectors))
     return _Kernel(vectors, jnp.maximum(values, 0))
 
@@ -236,6 +224,6 @@ def _off_free_columns(
     projector, weights = _projector(design, free), _weights(design)
     columns = problem.X * lax.stop_gradient(problem.free_scale)
     moved = columns @ (free.right.T * free.reciprocals) @ free.left.T + jnp.diag(weights == 0)
-    moved += jnp.outer(root_weights, _level(design)) / jnp.sqrt(design.total)
+    moved += jnp.outer(root_weights, design.level) / jnp.sqrt(design.total)
     overlap = moved.T @ projector + jnp.eye(len(basis), dtype=basis.dtype) - projector
     return basis - projector @ jnp.linalg.solve(overlap, moved.T @ basis)
