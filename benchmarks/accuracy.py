@@ -44,13 +44,18 @@ def fold_losses(problem):
     return lambda losses: np.abs(losses * len(problem.y) / expected - 1).max()
 
 
+def least_ridge_fold_loss(problem):
+    """The relative error of the least of the held-out squared errors, by each fold's SVD."""
+    total = 0
+    for train, held in problem.folds():
+        coef, intercept = _ridge_by_svd(train)
+        total += _squares(problem.y[held] - coef @ problem.X[held].T - intercept[:, None])
+    return lambda losses: abs(np.min(losses) * len(problem.y) / total.min() - 1)
+
+
 def ridge_coefficients(problem):
     """The largest relative error of `(coef, intercept)` over penalties or targets, by the SVD."""
-    left, singular, right = _centred_svd(problem.X)
-    gains = singular / (singular**2 + problem.l2[:, None])
-    level = problem.y.mean(axis=0)
-    coef = (gains * ((problem.y - level).T @ left)) @ right
-    expected = np.column_stack([coef, level - coef @ problem.X.mean(axis=0)])
+    expected = np.column_stack(_ridge_by_svd(problem))
     return lambda answer: np.sqrt(
         _squares(np.column_stack(answer) - expected) / _squares(expected)
     ).max()
@@ -141,6 +146,14 @@ def _newton_step(problem, mean, variance):
         return np.max([step_length(*lane) for lane in zip(path, problem.l2, strict=True)])
 
     return judge
+
+
+def _ridge_by_svd(problem):
+    left, singular, right = _centred_svd(problem.X)
+    gains = singular / (singular**2 + problem.l2[:, None])
+    level = problem.y.mean(axis=0)
+    coef = (gains * ((problem.y - level).T @ left)) @ right
+    return coef, level - coef @ problem.X.mean(axis=0)
 
 
 def _loo_losses(X):

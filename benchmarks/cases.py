@@ -80,6 +80,7 @@ _ONE_NET = "One elastic net", tasks.ELASTIC_NET, functools.partial(one_l1, l2_pe
 _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
 _RIDGE_TARGETS = "One ridge fit to 100 targets", tasks.RIDGE_TARGETS, one_l2
+_RIDGE_FOLDS = "10-fold ridge sweep", tasks.RIDGE_FOLDS, l2_path
 _TUNED_LOO = "Ridge tuned by leave-one-out", tasks.TUNED_LOO, l2_path
 _OLS = "Least squares", tasks.OLS, unpenalised
 _EVIDENCE = "Evidence maximisation", tasks.EVIDENCE, unpenalised
@@ -153,6 +154,9 @@ CASES = {
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
     "ridge-targets": _other(*_RIDGE_TARGETS, _made(10_000, 500, targets=100)),
     "ridge-targets-wide": _other(*_RIDGE_TARGETS, _made(500, 10_000, targets=100)),
+    "ridge-folds": _other(*_RIDGE_FOLDS, _tall),
+    "ridge-folds-wide": _other(*_RIDGE_FOLDS, _wide),
+    "ridge-folds-very-wide": _other(*_RIDGE_FOLDS, _made(100, 20_000)),
     "loo-tuned": _other(*_TUNED_LOO, _made(5_000, 500)),
     "loo-tuned-wide": _other(*_TUNED_LOO, _wide),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),

@@ -68,6 +68,11 @@ def lasso_estimator(X, y, l1, l2):
     return LassoCV(alphas=alphas, cv=FOLDS).fit(X, y).mse_mean_, jaxreg.Status.OK
 
 
+def ridge_folds(X, y, l1, l2):
+    scores = jax.vmap(lambda l2: _validate(priors.Normal(scale=l2**-0.5), X, y, FOLDS))(l2)
+    return scores.mean, scores.status
+
+
 def ridge_loo(X, y, l1, l2):
     def least_loss(y):
         scores = jax.vmap(lambda l2: _validate(priors.Normal(scale=l2**-0.5), X, y, "loo"))(l2)

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks.stopwatch import OutOfTime, best_time, timed
 
 
@@ -18,6 +20,20 @@ class Route(NamedTuple):
     solve: Callable
     settings: tuple = (None,)  # Tolerances, loosest first.
     ranked: bool = True  # False for a route that is shown only for comparison.
+
+
+def in_folds(routes):
+    """Each ranked route to a path on every training set, giving the held-out squared errors."""
+
+    def validate(solve, problem, setting):
+        total = 0
+        for train, held in problem.folds():
+            coef, intercept = solve(train, setting)
+            total += np.square(problem.y[held, None] - problem.X[held] @ coef.T - intercept).sum(0)
+        return total / len(problem.y)
+
+    ranked = [route for route in routes if route.ranked]
+    return [route._replace(solve=functools.partial(validate, route.solve)) for route in ranked]
 
 
 def measure(route, problem, warm_up, judge, *, tolerance, limit, duration):

@@ -5,7 +5,8 @@ import functools
 import numpy as np
 from scipy import linalg
 
-from benchmarks.peers import Route
+from benchmarks.peers import Route, in_folds
+from benchmarks.problems import FOLDS
 
 
 def ridge_routes(problem):
@@ -19,6 +20,11 @@ def ridge_routes(problem):
 
 def small_ridge_routes():
     return [Route("scikit-learn", "ridge_regression", _ridge_regression)]
+
+
+def ridge_fold_routes(problem):
+    kernel = Route("himalaya", "solve_kernel_ridge_cv_eigenvalues", _least_loss_by_kernel)
+    return in_folds(ridge_routes(problem)) + ([] if problem.tall else [kernel])
 
 
 def loo_routes(problem):
@@ -85,6 +91,13 @@ def _himalaya(problem, _):
         problem.X, _repeated(problem), _penalties(problem), fit_intercept=True
     )
     return coef.T, intercept
+
+
+def _least_loss_by_kernel(problem, _):
+    from himalaya.kernel_ridge import solve_kernel_ridge_cv_eigenvalues as solve
+
+    X, y = problem.X, problem.y[:, None]
+    return -solve(X @ X.T, y, problem.l2, cv=FOLDS, fit_intercept=True)[2]
 
 
 def _eigh_by_hand(problem, _):

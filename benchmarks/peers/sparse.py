@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from benchmarks.peers import Route, external
+from benchmarks.peers import Route, external, in_folds
 
 _ITERATIONS = 100_000
 # scikit-learn stops on the same gap as the judge's, but over ‖y‖², and often overshoots.
@@ -115,16 +115,7 @@ def path_routes(problem):
 
 def fold_routes(problem):
     """Each path route on every training set, giving the held-out squared error."""
-
-    def validate(solve, problem, setting):
-        total = 0
-        for train, held in problem.folds():
-            coef, intercept = solve(train, setting)
-            total += np.square(problem.y[held, None] - problem.X[held] @ coef.T - intercept).sum(0)
-        return total / len(problem.y)
-
-    routes = [route for route in path_routes(problem) if route.ranked]
-    return [route._replace(solve=functools.partial(validate, route.solve)) for route in routes]
+    return in_folds(path_routes(problem))
 
 
 def _alphas(problem):
