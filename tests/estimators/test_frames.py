@@ -151,3 +151,27 @@ def test_a_column_called_intercept_keeps_its_own_row(arrays):
     model = Ridge().fit(pd.DataFrame({"intercept": arrays[0][:, 0]}), arrays[1])
     expected = {"(intercept)": model.intercept_, "intercept": model.coef_[0]}
     assert model.summary().coef.to_dict() == expected
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_stretches_of_numbers_keep_their_places_and_name_their_holes(make):
+    rng = np.random.default_rng(0)
+    kinds = ["f8"] * 3 + ["f4"] * 2 + ["U1"] * 2 + ["i1"] * 3 + ["?"] * 2 + ["U1", "f8", "f8"]
+    columns = {f"c{j}": rng.integers(3, size=30).astype(kind) for j, kind in enumerate(kinds)}
+    y = rng.normal(size=30)
+    dummies = pd.get_dummies(pd.DataFrame(columns), prefix_sep="=")
+    expected = linear_model.Ridge().fit(dummies, y)
+
+    model = Ridge().fit(make(columns), y)
+    assert list(dict.fromkeys(name.split("=")[0] for name in model.coef_names_)) == list(columns)
+    assert_allclose(model.coef_, pd.Series(expected.coef_, dummies.columns)[model.coef_names_])
+    assert_allclose(model.predict(make(columns)), expected.predict(dummies))
+    for name in ("c1", "c8", "c11", "c14"):
+        holed = [None if row == 4 else value for row, value in enumerate(columns[name].tolist())]
+        with pytest.raises(ValueError, match=f"'{name}' has a missing value .* position 4"):
+            model.predict(make(columns | {name: holed}))
+
+
+def test_fits_to_arrays_do_not_share_their_names(arrays):
+    Ridge().fit(*arrays[:2]).coef_names_[0] = "renamed"
+    assert Ridge().fit(*arrays[:2]).coef_names_[0] == "x0"

@@ -97,21 +97,20 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         is_frame, p = isinstance(table, pd.DataFrame), self.n_features_in_
         self._levels = frames.learn_levels(table, weights > 0) if is_frame else [None] * p
-        redundant = frames.references(self._levels, self._has_intercept)
-        self._dropped = redundant if self._needs_full_rank else [False] * p
-        self._columns = [str(name) for name in table] if is_frame else None
-        names = self._columns or [f"x{index}" for index in range(p)]
-        self.coef_names_ = np.array(
-            frames.encoded_names(names, self._levels, self._dropped), dtype=np.object_
-        )
+        self._dropped = [False] * p
+        if self._needs_full_rank:
+            self._dropped = frames.references(self._levels, self._has_intercept)
+        self._columns = frames.column_names(table) if is_frame else None
+        if self._columns is None:
+            self.coef_names_ = frames.numbered_names(p).copy()
+        else:
+            self.coef_names_ = frames.encoded_names(self._columns, self._levels, self._dropped)
         matrix = self._encode(table, weights > 0)
         return make_problem(matrix, targets, weights, self._has_intercept, standardize)
 
     def _features(self, X: Any) -> np.ndarray:
         """New rows as the matrix that `coef_` multiplies."""
         check_is_fitted(self, "coef_")
-        if any(self._levels) and frames.as_frame(X) is None:
-            raise ValueError("X must be a data frame, as in fit, since it has categorical columns.")
         table = self._as_table(X, reset=False)
         return self._encode(table, np.ones(len(table), bool))
 
@@ -119,12 +118,16 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """A pandas frame or a float matrix, whose columns are those of the fit."""
         table = frames.as_frame(X)
         if table is None:
+            if not reset and any(self._levels):
+                raise ValueError(
+                    "X must be a data frame, as in fit, since it has categorical columns."
+                )
             table = arguments.as_dense("X", X, estimator=self)
         elif table.empty:
             raise ValueError(f"X has shape {table.shape}. Pass at least one row and one column.")
         elif not reset and self._columns is not None:
             named = hasattr(self, "feature_names_in_")
-            frames.check_columns([str(name) for name in table], self._columns, named)
+            frames.check_columns(frames.column_names(table), self._columns, named)
         return validate_data(self, table, reset=reset, skip_check_array=True)
 
     def _encode(self, table: Any, present: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Doubt(NamedTuple):
         p = len(units.scale)
 
         def matrix(padded: np.ndarray) -> np.ndarray:
-            return padded[:p, padded[:p].any(axis=0)] / units.scale[:, None]
+            return padded[:p].compress(padded[:p].any(axis=0), axis=1) / units.scale[:, None]
 
         centre, prior = units.shift + self.centre[:p] * units.scale, self.prior[:p] / units.scale
         root, explained, null = map(matrix, (self.root, self.explained, self.null))

@@ -1,9 +1,12 @@
 """Turning a data frame into a float matrix. Every error names its column.
 
 A column's `Levels` are its categories in order, or None if it holds numbers or booleans.
+Neighbouring columns of numbers are read together, since a frame may have thousands.
 """
 
-from itertools import zip_longest
+import functools
+from collections.abc import Iterator
+from itertools import groupby, zip_longest
 from typing import Any
 
 import narwhals as nw
@@ -14,6 +17,7 @@ Levels = list[Any] | None
 
 _NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float", "empty"}
 _CATEGORIES = {"categorical", "string"}
+_ALL = slice(None)
 
 
 def as_frame(X: Any) -> pd.DataFrame | None:
@@ -25,54 +29,95 @@ def as_frame(X: Any) -> pd.DataFrame | None:
         raise ValueError("X is a lazy frame, but must be in memory. Pass X.collect().")
     if not isinstance(frame, nw.DataFrame):
         return None
-    return pd.DataFrame({column.name: _as_pandas(column) for column in frame.iter_columns()})
+    runs = _runs(frame.schema.dtypes())
+    parts = [_as_pandas(frame if run == _ALL else frame[:, run], dtype) for dtype, run in runs]
+    return pd.concat(parts, axis=1) if parts else pd.DataFrame()
 
 
-def _as_pandas(column: nw.Series[Any]) -> Any:
-    if isinstance(column.dtype, nw.Enum):
-        return pd.Categorical(column.to_list(), column.dtype.categories)
-    return column.to_numpy() if column.dtype.is_numeric() else pd.Series(column.to_list())
+def _as_pandas(frame: nw.DataFrame[Any], dtype: nw.dtypes.DType) -> pd.DataFrame:
+    """For columns of one type."""
+    if dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean:
+        return pd.DataFrame(frame.to_numpy(), columns=frame.columns, copy=False)
+    kind = pd.CategoricalDtype(dtype.categories) if isinstance(dtype, nw.Enum) else object
+    return pd.DataFrame(frame.to_dict(as_series=False), dtype=kind)
+
+
+def _runs(keys: list[Any]) -> Iterator[tuple[Any, slice]]:
+    """Each stretch of equal keys. To slice a frame may take a step for each column, even `_ALL`."""
+    stop = 0
+    for key, members in groupby(keys):
+        start, stop = stop, stop + len(list(members))
+        yield key, _ALL if stop - start == len(keys) else slice(start, stop)
+
+
+def _plain(frame: pd.DataFrame) -> list[bool]:
+    """Which columns hold numbers or booleans by their very type."""
+    return [dtype.kind in "biuf" for dtype in frame.dtypes]
 
 
 def learn_levels(frame: pd.DataFrame, present: np.ndarray) -> list[Levels]:
     """The levels that occur in the `present` rows: in a categorical's order, or else sorted."""
-    return [
-        pd.Categorical(column[present]).remove_unused_categories().categories.tolist()
-        if _is_categorical(name, column)
-        else None
-        for name, column in frame.items()
-    ]
+
+    def of_column(column: pd.Series) -> Levels:
+        if not _is_categorical(column.name, column):
+            return None
+        return list(pd.Categorical(column[present]).remove_unused_categories().categories.tolist())
+
+    return [None if plain else of_column(frame.iloc[:, j]) for j, plain in enumerate(_plain(frame))]
 
 
 def references(levels: list[Levels], intercept: bool) -> list[bool]:
     """Which columns must lose their first level for the matrix to have full rank."""
-    factors = [index for index, own in enumerate(levels) if own is not None]
-    # Without an intercept, the levels of the first factor stand in for one.
-    dropped = set(factors if intercept else factors[1:])
-    return [index in dropped for index in range(len(levels))]
+    dropped = [own is not None for own in levels]
+    if not intercept and any(dropped):  # The levels of the first factor stand in for one.
+        dropped[dropped.index(True)] = False
+    return dropped
 
 
-def encoded_names(names: list[str], levels: list[Levels], dropped: list[bool]) -> list[str]:
+def column_names(frame: pd.DataFrame) -> list[str]:
+    """The labels as text."""
+    return list(map(str, frame.columns.tolist()))
+
+
+def encoded_names(names: list[str], levels: list[Levels], dropped: list[bool]) -> np.ndarray:
     """The name of each column that `encode` makes."""
-    return [
+    labels = [
         label
         for name, own, drop in zip(names, levels, dropped, strict=True)
         for label in ([name] if own is None else [f"{name}={level}" for level in own[drop:]])
     ]
+    return np.array(labels, object)
+
+
+@functools.lru_cache(maxsize=1)
+def numbered_names(count: int) -> np.ndarray:
+    """Names for the columns of an array. On a few rows they would take as long as the fit."""
+    return np.array([f"x{index}" for index in range(count)], object)
 
 
 def encode(
     frame: pd.DataFrame, levels: list[Levels], dropped: list[bool], present: np.ndarray
 ) -> np.ndarray:
-    """The frame as float64, with one indicator for each level."""
-    return np.column_stack(
-        [
-            _numbers(name, column)
+    """The frame as float64, with one indicator for each level. It may be a view of the frame."""
+
+    def blocks(together: bool, run: slice) -> list[np.ndarray]:
+        part = frame if run == _ALL else frame.iloc[:, run]
+        if together:
+            values = part.to_numpy(np.float64, na_value=np.nan)
+            if np.isfinite(values).all():
+                return [values]
+        return [
+            _numbers(name, column)[:, None]
             if own is None
             else _indicators(name, column, own, present)[:, int(drop) :]
-            for (name, column), own, drop in zip(frame.items(), levels, dropped, strict=True)
+            for (name, column), own, drop in zip(
+                part.items(), levels[run], dropped[run], strict=True
+            )
         ]
-    )
+
+    runs = _runs([plain and own is None for plain, own in zip(_plain(frame), levels, strict=True)])
+    parts = [block for run in runs for block in blocks(*run)]
+    return (parts[0] if len(parts) == 1 else np.hstack(parts)).astype(np.float64, copy=False)
 
 
 def check_columns(given: list[str], fitted: list[str], named: bool) -> None:
@@ -123,11 +168,11 @@ def _numbers(name: Any, column: pd.Series) -> np.ndarray:
 
 
 def _indicators(name: Any, column: pd.Series, levels: list[Any], present: np.ndarray) -> np.ndarray:
-    missing = column.isna().to_numpy()
-    if missing.any():
-        raise _missing(f"Column {name!r}", int(missing.argmax()), "a missing value")
-    values = pd.Index(column.to_numpy(object), dtype=object)
-    codes = pd.Index(levels, dtype=object, tupleize_cols=False).get_indexer(values)
+    own_codes, own_levels = pd.factorize(column)
+    if own_codes.min() < 0:
+        raise _missing(f"Column {name!r}", int(own_codes.argmin()), "a missing value")
+    values = pd.Index(own_levels.to_numpy(object), dtype=object)
+    codes = pd.Index(levels, dtype=object, tupleize_cols=False).get_indexer(values)[own_codes]
     unseen = (codes < 0) & present
     if unseen.any():
         known = ", ".join(map(repr, levels[:8])) + (", ..." if len(levels) > 8 else "")
@@ -135,6 +180,4 @@ def _indicators(name: Any, column: pd.Series, levels: list[Any], present: np.nda
             f"Column {name!r} has the level {column[unseen].tolist()[0]!r}, which fit did not see. "
             f"Replace it with one of {known}, or fit on rows that include it."
         )
-    factor = pd.Categorical.from_codes(codes, range(len(levels)))
-    indicators: np.ndarray = pd.get_dummies(factor).to_numpy(np.float64)
-    return indicators
+    return np.equal.outer(np.arange(len(levels)), codes).T
