@@ -90,15 +90,16 @@ def test_absent_rows_reach_neither_the_predictions_nor_the_gradient():
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("power", [0.02, 0.1, 0.25, 0.49, 0.9])
-def test_a_wild_held_out_row_leaves_no_trace_in_its_own_fold(power, intercept, dtype):
-    wild_X, wild_y = X.copy(), Y.copy()
-    wild_X[0, 1] = wild_y[0] = float(np.finfo(dtype).max) ** power
+def test_a_wild_held_out_row_leaves_no_trace_in_its_own_fold(intercept, dtype):
     options = {"folds": FOLD[None] == 0, "intercept": intercept}
     expected = validate(**options).predictions[1:10]
-    for data in ((wild_X, Y), (X, wild_y)):
-        found = validate(0.3, *data, **options).predictions[1:10]
-        assert_allclose(found, expected, atol=np.finfo(dtype).eps ** 0.45)
+    vast = float(np.finfo(dtype).max) ** np.array([0.25, 0.49, 0.9])
+    for size in (*np.geomspace(10, 1e7, 40), *vast):
+        wild_X, wild_y = X.copy(), Y.copy()
+        wild_X[0, 1] = wild_y[0] = size
+        for data in ((wild_X, Y), (X, wild_y)):
+            found = validate(0.3, *data, **options).predictions[1:10]
+            assert_allclose(found, expected, atol=np.finfo(dtype).eps ** 0.45)
 
 
 def test_what_the_kernel_cannot_resolve_is_refitted_with_its_gradient():

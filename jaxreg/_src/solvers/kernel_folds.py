@@ -133,8 +133,8 @@ def _solve_fold(
     matrix, size = filled(centred, level, roots > 0), row_units(targets)
     targets = (targets - jnp.outer(targets @ level, level)) / size
     alpha, fitted, condition = _solve_system(matrix, strengths, targets, reach)
-    # Held-out rows that are far away move the mean, and centring again then cancels.
-    error = epsilon(block) * condition * jnp.trace(block) / jnp.trace(centred)
+    # Held-out rows that are far away move the mean, and centring again then cancels in every entry.
+    error = epsilon(block) * condition * jnp.linalg.norm(block) / jnp.linalg.norm(centred)
     # They also set the units, in which this fold's products might underflow.
     in_range = jnp.trace(centred) > jnp.finfo(error.dtype).tiny ** 0.6
     return _Solved(alpha * size, fitted * size, in_range & (error > 0) & (error < tolerance(error)))
