@@ -1,12 +1,17 @@
-"""Ridge on somewhat more columns than rows: by the kernel, or failing that by the Gram matrix."""
+"""Fits to more columns than rows: by the kernel, or failing that by the Gram matrix or the SVD."""
 
 import jax
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
 
 import jaxreg
+from jaxreg import Status
+from jaxreg._src.linalg.blocks import Rows
+from jaxreg._src.linalg.design import make_design
+from jaxreg._src.solvers import dual
 
 N, P = 150, 260
 
@@ -46,3 +51,81 @@ def test_the_gradient_in_the_penalty_equals_central_differences(largest):
     X, y = data(largest)
     slope = jax.grad(lambda l2: jaxreg.ridge(X, y, l2).coef[1])(30.0)
     assert_allclose(slope, (by_qr(X, y, 30.001) - by_qr(X, y, 29.999))[1] / 0.002, rtol=1e-6)
+
+
+def factors(size, p=140, dtype=np.float64):
+    """Sixteen rows, in which three common factors are `size` times the rest."""
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(16, p)) + size * rng.normal(size=(16, 3)) @ rng.normal(size=(3, p))
+    return dtype(X), dtype(rng.normal(size=16) + 2), dtype(rng.uniform(0.5, 2, 16))
+
+
+def by_mpmath(X, y, weights, l2):
+    """The coefficients, with the intercept as the multiplier of a constraint."""
+    with mpmath.workdps(60):
+        Z, n = np.vectorize(mpmath.mpf)(np.float64(X)), len(y)
+        kernel = Z @ Z.T + np.diag([mpmath.mpf(l2) / float(weight) for weight in weights])
+        system = np.block([[kernel, np.ones((n, 1))], [np.ones(n), np.zeros(1)]])
+        solved = mpmath.lu_solve(mpmath.matrix(system), [*map(float, y), 0])
+        return np.float64(np.array(list(solved)[:n]) @ Z)
+
+
+def assert_near(found, expected, tolerance):
+    assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+@jax.jit
+def needs_svd(X, y, weights, l2):
+    design = make_design(Rows(X, y, weights), intercept=True)
+    return dual.attempt(design, np.ones(X.shape[1]), l2[None])[1][0]
+
+
+def test_the_kernel_is_corrected_from_the_rows_unless_its_weights_cancel():
+    X, y, weights = factors(1e3)
+    assert not needs_svd(X, y, weights, 1.0)
+    assert needs_svd(*factors(1e6), 1.0)
+    X = factors(0)[0]
+    X[1] = X[0]
+    assert needs_svd(X, y, weights, 1e-5)
+
+
+def test_strong_common_factors_cost_no_more_digits_than_in_a_qr(dtype):
+    grid, eps = [0.5, 100, 1e5], np.finfo(dtype).eps
+    for size in np.geomspace(3, eps**-0.35, 7):
+        X, y, weights = factors(size, dtype=dtype)
+        expected = [by_mpmath(X, y, weights, l2) for l2 in grid]
+        one = jaxreg.ridge(X, y, grid[0], weights=weights)
+        assert_near(one.coef, expected[0], eps * max(100 * size, eps**-0.25))
+        assert one.optimality < eps**0.5
+        sweep = jax.vmap(lambda l2: jaxreg.ridge(X, y, l2, weights=weights))(dtype(grid))  # noqa: B023
+        assert sweep.ok.all()
+        for coef, exact in zip(sweep.coef, expected, strict=True):
+            assert_near(coef, exact, max(100 * eps * size, eps**0.5))
+
+
+def test_least_squares_on_a_few_more_columns_than_rows_has_the_least_norm():
+    for size in (0, 100, 1e4, 1e7):
+        X, y, weights = factors(size, p=40)
+        with pytest.warns(UserWarning, match="least norm"):
+            fit = jaxreg.least_squares(X, y, weights=weights)
+        assert fit.status == Status.RANK_DEFICIENT
+        assert_near(fit.coef, by_mpmath(X, y, weights, 0), max(1e-12, 1e-14 * size))
+
+
+@pytest.mark.slow
+def test_the_gradient_of_that_least_norm_equals_central_differences():
+    X, y, weights = factors(1, p=40)
+    wave = np.cos(np.arange(X.size)).reshape(X.shape)
+    slope = jax.jit(jax.grad(lambda X: jaxreg.least_squares(X, y).coef[1]))(X)
+    up, down = (by_mpmath(X + step * wave, y, weights, 0)[1] for step in (1e-6, -1e-6))
+    assert_allclose(np.sum(slope * wave), (up - down) / 2e-6, rtol=1e-6)
+
+
+def test_a_vast_constant_column_does_not_make_the_kernel_underflow(dtype):
+    X, y, weights = factors(0, dtype=dtype)
+    X[:, 0] = 0
+    expected = by_mpmath(X, y, weights, 1.0)
+    for share in np.geomspace(1e-4, 1, 9):
+        X[:, 0] = share * np.finfo(dtype).tiny ** -0.5
+        fit = jaxreg.ridge(X, y, 1.0, weights=weights)
+        assert_near(fit.coef, expected, np.finfo(dtype).eps ** 0.7)

@@ -107,17 +107,18 @@ def _reveal_rank(design: Design, precision: Array, hessian: Array, scale: Array)
 def _orthonormal_basis(projector: Array, scale: Array, rank: Array) -> Array:
     """Gram-Schmidt on pivoted columns of `scale * projector`. It keeps exact zeros exact."""
 
-    def add_column(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        remaining, basis = state
-        pivot = jnp.argmax(jnp.diagonal(remaining))
-        column = remaining[pivot] / jnp.sqrt(remaining[pivot, pivot])
+    def add_vector(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        remaining, taken, basis = state
+        pivot = jnp.argmax(remaining)
+        column = projector[pivot] - taken[:, pivot] @ taken
+        column /= jnp.sqrt(column[pivot])
         vector = scale * column
         for _ in range(2):
             vector /= jnp.abs(vector).max()
-            vector -= basis @ (vector @ basis)
-        basis = basis.at[:, index].set(vector / jnp.linalg.norm(vector))
-        return remaining - jnp.outer(column, column), basis
+            vector -= (basis @ vector) @ basis
+        basis = basis.at[index].set(vector / jnp.linalg.norm(vector))
+        return remaining - column * column, taken.at[index].set(column), basis
 
-    start = projector, jnp.zeros_like(projector)
-    basis: Array = lax.fori_loop(jnp.int32(0), rank, add_column, start)[1]
-    return basis
+    start = jnp.diagonal(projector), jnp.zeros_like(projector), jnp.zeros_like(projector)
+    basis: Array = lax.fori_loop(jnp.int32(0), rank, add_vector, start)[2]
+    return basis.T

@@ -24,6 +24,14 @@ def filled(kernel: Array, level: Array, present: Array) -> Array:
     return kernel + fill * jnp.outer(level, level) + jnp.diag(jnp.where(present, 0, fill))
 
 
+def in_range(size: Array) -> Array:
+    """Whether a kernel of this size, with its penalty, has lost nothing that matters to underflow.
+
+    A constant column or a held-out row may set units in which all the others are tiny.
+    """
+    return size > jnp.finfo(size.dtype).tiny ** 0.6
+
+
 def row_mixtures(design: Design, scale: Array, vectors: Array) -> Array:
     """`vectors @ Z`, for vectors `(k, n)`."""
     mix = _by_blocks if len(vectors) > 1 else unless_batched(_by_sums, _by_blocks)

@@ -37,6 +37,8 @@ from jaxreg._src.status import Status
 _LEAST_SQUARES_LOSS = 100
 # Each piece of a sweep may pass over the rows again.
 _LEAST_PIECE = 128
+# Up to here, finding the rank takes under a millisecond, and a kernel would not repay compiling.
+_FEW_COLUMNS = 32
 
 
 class _Answer(NamedTuple):
@@ -55,11 +57,14 @@ def is_wide(shape: tuple[int, ...], l2: Array | None) -> bool:
 def tries_kernel(design: Design, l2: Array | None) -> bool:
     """Whether a fit starts from the kernel.
 
-    A ridge does so as soon as that saves half the work. Unless the data are wide, the lanes that
-    the kernel cannot resolve then go to the Gram matrix, which copes with any units.
+    A ridge does so as soon as that saves half the work, and least squares as soon as its Gram
+    matrix must be singular. Unless the data are wide, the lanes that the kernel cannot resolve then
+    go to the Gram matrix, which copes with any units.
     """
     n, p = design.shape
-    return is_wide(design.shape, l2) or (l2 is not None and l2.ndim < 2 and p > max(1.25 * n, 256))
+    if l2 is None:
+        return p + design.intercept > n and p > _FEW_COLUMNS
+    return is_wide(design.shape, l2) or (l2.ndim < 2 and p > max(1.25 * n, 256))
 
 
 def _solve(data: tuple[Design, Moments | None], l2: Array | None) -> Solution:

@@ -8,14 +8,18 @@ and vectors are in standard units.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._src.linalg.design import Design, column_norms
-from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, worst
-from jaxreg._src.linalg.kernel import column_mixtures, filled, row_mixtures, row_products
-from jaxreg._src.linalg.pencil import solve_pencil, trusted_amplification
+from jaxreg._src.linalg.factor import resolved_inflation
+from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, row_norms, worst
+from jaxreg._src.linalg.kernel import column_mixtures, filled, in_range, row_mixtures, row_products
+from jaxreg._src.linalg.lanes import lane_max, select
+from jaxreg._src.linalg.pencil import Pencil, solve_pencil, trusted_amplification
 from jaxreg._src.linalg.squeeze import Squeezed, squeeze
 from jaxreg._src.linalg.thin import thin_svd
+
+_MAX_PASSES = 4
 
 
 class Scaled(NamedTuple):
@@ -44,6 +48,15 @@ class Fits(NamedTuple):
     rss: Array
     optimality: Array
     deficient: Array  # whether the answer is not unique
+
+
+class _Lanes(NamedTuple):
+    """Fits through the kernel."""
+
+    weights: Array  # α, (k, n)
+    coef: Array  # Zᵀα, (k, p)
+    missed: Array  # the largest error in the equations
+    doubtful: Array
 
 
 class _Split(NamedTuple):
@@ -75,16 +88,47 @@ def attempt(design: Design, shape: Array, strengths: Array) -> tuple[Fits, Array
     problem = scale_by_prior(design, shape, strengths)
     y, strength = problem.y, problem.strengths[:, None]
     matrix = _kernel(design, problem.scale)
-    weights, doubtful = _through_kernel(matrix, problem, y[None])
+    weights, pencil, doubtful = _through_kernel(matrix, problem, y[None])
     missed = worst(y - (weights @ matrix + strength * weights), axis=1)
+    found = _Lanes(weights, row_mixtures(design, problem.scale, weights), missed, doubtful)
+    found = _polish(design, problem, matrix, pencil, found)
     fits = Fits(
-        problem.scale * row_mixtures(design, problem.scale, weights),
+        problem.scale * found.coef,
         # The residual is λ times the kernel's weights, so it needs no further pass.
-        jnp.square(strength * weights).sum(axis=1),
-        ratio(missed, jnp.linalg.norm(y)),
+        jnp.square(strength * found.weights).sum(axis=1),
+        ratio(found.missed, jnp.linalg.norm(y)),
         problem.strengths == 0,
     )
-    return fits, doubtful
+    return fits, found.doubtful
+
+
+def _polish(
+    design: Design, problem: Scaled, matrix: Array, pencil: Pencil, start: _Lanes
+) -> _Lanes:
+    """Win back the digits that the kernel lost, by residuals from the rows.
+
+    An SVD would take ten times as long. It is still needed where `Zᵀα` itself cancels.
+    """
+    trusted = trusted_amplification(matrix, len(start.coef))
+    within = row_norms(pencil.size * start.weights) <= trusted * row_norms(start.coef)
+    within &= pencil.amplification < resolved_inflation(matrix)
+
+    def correct(state: tuple[_Lanes, int]) -> tuple[_Lanes, int]:
+        old, passes = state
+        fitted = column_mixtures(design, problem.scale, old.coef)
+        residual = problem.y - fitted - pencil.penalty(old.weights)
+        step = pencil.solve(residual)
+        change = row_mixtures(design, problem.scale, step)
+        missed = worst(residual - step @ matrix - pencil.penalty(step), axis=1)
+        # The first correction's relative size is also about the factor by which a pass gains.
+        settled = worst(change, axis=1) <= epsilon(step) ** 0.4 * worst(old.coef, axis=1)
+        new = _Lanes(old.weights + step, old.coef + change, missed, ~settled)
+        return select(old.doubtful & within, new, old), passes + 1
+
+    def going(state: tuple[_Lanes, int]) -> Array:
+        return lane_max((state[0].doubtful & within).any()) & (state[1] < _MAX_PASSES)
+
+    return lax.while_loop(going, correct, (start, 0))[0]
 
 
 def solve(design: Design, shape: Array, strengths: Array) -> Fits:
@@ -113,7 +157,7 @@ def tilted_by_kernel(
     drift = ratio(tilts * scale, strength)  # where the prior alone would end
     rhs = targets - column_mixtures(design, scale, drift)
     size = power_of_two(worst(rhs, axis=1))[:, None]  # Dividing twice by λ could underflow.
-    weights, doubtful = _through_kernel(_kernel(design, scale), problem, rhs / size)
+    weights, _, doubtful = _through_kernel(_kernel(design, scale), problem, rhs / size)
     coef = scale * (drift + size * row_mixtures(design, scale, weights))
     return (coef, size * (strength * weights)), doubtful | (strengths == 0)
 
@@ -128,13 +172,14 @@ def tilted_by_svd(
     return found.coef, found.within + short * found.beyond
 
 
-def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Array]:
-    """`(ZZᵀ + λI)⁻¹ rhs`, and the lanes for which that is not to be trusted."""
+def _through_kernel(matrix: Array, problem: Scaled, rhs: Array) -> tuple[Array, Pencil, Array]:
+    """`(ZZᵀ + λI)⁻¹ rhs`, those systems, and the lanes for which that is not to be trusted."""
     strengths = problem.strengths
     weights, pencil = solve_pencil(matrix, jnp.ones_like(problem.y), strengths, rhs)
+    serves = in_range(jnp.trace(matrix) + strengths) & ~problem.free_scale.any()
+    pencil = pencil._replace(amplification=jnp.where(serves, pencil.amplification, jnp.inf))
     doubtful = ~(pencil.amplification < trusted_amplification(matrix, len(strengths)))
-    doubtful |= problem.free_scale.any()
-    return weights, doubtful & jnp.isfinite(strengths) & jnp.isfinite(matrix).all()
+    return weights, pencil, doubtful & jnp.isfinite(strengths) & jnp.isfinite(matrix).all()
 
 
 def _through_svd(

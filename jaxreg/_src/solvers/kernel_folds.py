@@ -16,7 +16,7 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.floats import epsilon, inverse_root, row_units
-from jaxreg._src.linalg.kernel import filled, row_products
+from jaxreg._src.linalg.kernel import filled, in_range, row_products
 from jaxreg._src.linalg.pencil import solve_pencil
 from jaxreg._src.linalg.roots import centre
 from jaxreg._src.solvers import dual, implicit, squares, turns
@@ -135,9 +135,8 @@ def _solve_fold(
     alpha, fitted, condition = _solve_system(matrix, strengths, targets, reach)
     # Held-out rows that are far away move the mean, and centring again then cancels in every entry.
     error = epsilon(block) * condition * jnp.linalg.norm(block) / jnp.linalg.norm(centred)
-    # They also set the units, in which this fold's products might underflow.
-    in_range = jnp.trace(centred) > jnp.finfo(error.dtype).tiny ** 0.6
-    return _Solved(alpha * size, fitted * size, in_range & (error > 0) & (error < tolerance(error)))
+    trusted = in_range(jnp.trace(centred)) & (error > 0) & (error < tolerance(error))
+    return _Solved(alpha * size, fitted * size, trusted)
 
 
 def _solve_system(

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._src.linalg.design import Design, Moments
+from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.thin import thin_svd
-from jaxreg._src.solvers import implicit
+from jaxreg._src.solvers import direct, implicit
 
 Unknowns = tuple[Array, Array]  # the coefficients and the level
 
@@ -61,12 +61,13 @@ def track(
 
 def _pseudo_inverse(design: Design, moments: Moments | None) -> _Inverse:
     unit = design.x_units.unit
-    if moments is None:
+    if moments is None and direct.is_wide(design.shape, None):
         thin = thin_svd(design.block(design.rows)[0] * unit)
         span = thin.right.T
         return _Inverse(span * thin.reciprocals, None, span, jnp.array(True), design.total)
-    assert moments.gram is not None
-    factor = factorise(design, moments.gram, jnp.zeros_like(unit))
+    gram = (moments or gram_moments(design)).gram
+    assert gram is not None
+    factor = factorise(design, gram, jnp.zeros_like(unit))
     root = factor.root / unit[:, None]
     return _Inverse(root, factor.null, None, factor.nullity > 0, design.total)
 

@@ -17,7 +17,7 @@ from jaxreg._src.linalg.columns import column_squares
 from jaxreg._src.linalg.design import Design, make_design
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import epsilon, inverse_root
-from jaxreg._src.linalg.kernel import row_products
+from jaxreg._src.linalg.kernel import in_range, row_products
 from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.pencil import trusted_amplification
 from jaxreg._src.linalg.thin import Thin, of_rank_zero, thin_svd
@@ -143,7 +143,8 @@ def _capped(problem: dual.Scaled, matrix: Array) -> dual.Scaled:
 def _resolves(kernel: _Kernel, problem: dual.Scaled) -> Array:
     """Whether what `_from_kernel` gave serves every lane."""
     error = epsilon(kernel.values) * kernel.condition(problem.strengths)
-    return ~jnp.any(error > tolerance(error)) & ~problem.free_scale.any()
+    lost = (error > tolerance(error)) | ~in_range(kernel.values[-1] + problem.strengths)
+    return ~lost.any() & ~problem.free_scale.any()
 
 
 def _from_kernel(design: Design, matrix: Array) -> _Kernel:
