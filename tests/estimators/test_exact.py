@@ -122,3 +122,27 @@ def test_intervals_cover_data_from_the_model(model):
     Y = X @ rng.normal(0, 0.5, (3, targets)) + 1 + rng.standard_normal((len(X), targets))
     lower, upper = model.fit(X[:8], Y[:8]).predict_interval(X[8:], 0.9)
     assert np.mean((lower <= Y[8:]) & (Y[8:] <= upper)) == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    ("change", "df"), [("none", 0), ("absent row", 0), ("repeated row", 1), ("heavy row", 2)]
+)
+def test_wide_least_squares_has_the_least_norm_and_counts_its_freedom(change, df, standardize):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(3, np.geomspace(1, 5, 1700), (41, 1700)), rng.normal(size=(41, 2))
+    weights = np.r_[{"absent row": 0, "heavy row": 3}.get(change, 1), np.ones(40)]
+    if change == "repeated row":
+        X[0] = X[1]
+    with pytest.warns(UserWarning, match="least norm"):
+        ours = LinearRegression(standardize=standardize).fit(X, Y, weights)
+
+    scale = X.repeat(weights.astype(int), axis=0).std(axis=0) if standardize else 1
+    theirs = linear_model.LinearRegression().fit(X / scale, Y, weights)
+    assert_allclose(ours.coef_, theirs.coef_ / scale, atol=1e-14)
+    assert_allclose(ours.intercept_, theirs.intercept_)
+    assert ours.df_ == df
+    assert np.isinf(ours.noise_scale_).tolist() == [df == 0] * 2
+    if df == 0:
+        with pytest.warns(UserWarning, match="no degrees of freedom"):
+            assert ours.summary().stderr.isna().all()

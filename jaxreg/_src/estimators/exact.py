@@ -19,8 +19,10 @@ from jaxreg._src.estimators.problem import Problem, Target, take
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import column_norms, make_design
 from jaxreg._src.linalg.floats import row_norms
+from jaxreg._src.precision import highest_precision
 from jaxreg._src.pytree import public
 from jaxreg._src.selection.tune import tune
+from jaxreg._src.solvers import dual
 from jaxreg._src.status import Status
 
 _NO_FREEDOM = (
@@ -55,7 +57,17 @@ def _infer(target: Target, l2: Array) -> _Inferred:
     )
 
 
+@highest_precision
+def _by_kernel(target: Target) -> tuple[Array, Array, Array]:
+    """The fit of least norm, and whether the kernel resolved every row."""
+    design = make_design(Rows(target.X, target.y, target.weights), target.intercept)
+    fits, doubtful = dual.attempt(design, jnp.where(target.real, 1.0, jnp.inf), jnp.zeros(1))
+    coef, intercept = design.to_user(fits.coef[0]), design.intercept_of(fits.coef[0])
+    return coef, intercept, ~doubtful[0] & jnp.isfinite(intercept)
+
+
 class _Exact(Regressor):
+    _doubts: list[dict[str, np.ndarray]]
     noise_scale_: Any
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -139,6 +151,23 @@ class LinearRegression(_Exact):
         self.standardize = standardize
 
     def _fit(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        return self._interpolate(problem) or self._regress(problem)
+
+    def _interpolate(self, problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
+        """The fit, if independent rows leave no freedom, and so no use for a posterior."""
+        count, p = np.count_nonzero(problem.weights), problem.X.shape[1]
+        if not (problem.is_large and problem.weights.sum() <= count < p + problem.intercept):
+            return None
+        scaled, units = problem.standardised()
+        coef, intercept, trusted = scaled.run(_by_kernel)
+        if not trusted.all():
+            return None
+        paths.report(np.array(Status.RANK_DEFICIENT))
+        self._doubts, self.df_ = [], 0.0
+        self.noise_scale_ = self._per_target(np.full(len(coef), np.inf))
+        return units.restore(coef, intercept)
+
+    def _regress(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         # The targets differ only in their noise, so one posterior serves them all.
         first = self._infer(*problem._replace(Y=problem.Y[:1]).standardised(), np.zeros(1))
         coef, intercept, noise = first.coef, first.intercept, first.noise_scale
