@@ -93,7 +93,8 @@ def test_a_row_with_a_column_to_itself_equals_its_refit():
     X, y, weights = problem(*TALL)
     X[:, 4] = np.arange(len(y)) == 6
     result = sweep(X, y, [0.0, 1e-14, 1.0], weights)
-    for predictions, l2 in zip(result.predictions, [0.0, 1e-14, 1.0], strict=True):
+    # 1e-14 moves the truth by no more than that, but would cost NumPy's refit eight digits.
+    for predictions, l2 in zip(result.predictions, [0.0, 0.0, 1.0], strict=True):
         assert_allclose(predictions, refit_each_row(X, y, weights, l2), 1e-8)
     assert_array_equal(result.status, [Status.RANK_DEFICIENT, Status.OK, Status.OK])
 
@@ -254,3 +255,18 @@ def test_padding_that_makes_wide_data_tall_changes_nothing(l2):
     assert_allclose(
         result.predictions[0, :5], refit_each_row_exactly(X[:5], y[:5], l2), refit_error(l2)
     )
+
+
+@pytest.mark.parametrize("design", ["nearly dependent", "dependent", "lone rows"])
+def test_lanes_that_are_mended_together_equal_refits(design):
+    X, y, _ = problem(14, 5)
+    if design == "lone rows":
+        X[:, 3:] = np.eye(14, 2)
+    else:
+        X[:, 4] = X[:, 0] + (1e-6 * X[:, 4] if design == "nearly dependent" else 0)
+    grid = np.random.default_rng(0).permutation(np.r_[np.geomspace(1e-16, 1e-10, 40), 1e-16, 1e-7])
+    validate = jax.vmap(lambda l2: jaxreg.cross_validate(gaussian(l2**-0.5), X, y, folds="loo"))
+    result = validate(grid)
+    assert result.ok.all()
+    for l2, found in list(zip(grid, result.predictions, strict=True))[::2]:
+        assert_allclose(found, refit_each_row_exactly(X, y, l2), 1e-6)

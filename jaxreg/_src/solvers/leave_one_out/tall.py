@@ -16,7 +16,7 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_blocks, rows_per_block
 from jaxreg._src.linalg.design import Design, Moments, gram_moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
-from jaxreg._src.linalg.floats import epsilon, worst
+from jaxreg._src.linalg.floats import epsilon, ratio, worst
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
@@ -25,6 +25,10 @@ from jaxreg._src.solvers.leave_one_out.smoother import Smoother, compress
 from jaxreg._src.solvers.leave_one_out.whitening import factorise_rows, project
 
 _BLOCK_ROWS = 500
+# So many lanes add little to the cost of one fit from the rows.
+_LANES_MENDED = 32
+# The error of `project`'s diagonal, in roundings.
+_SHARE_ROUNDING = 32
 
 
 class _Parts(NamedTuple):
@@ -140,27 +144,38 @@ def _parts(design: Design, rows: Rows, fitted: Array, leverage: Array, error: Ar
 
 
 def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Mending:
-    """Do one lane again or, if none is waiting, refit one row. Both are fits from the rows."""
+    """Do the doubtful lanes again or, if there is none, refit one row. Both are fits from the rows.
+
+    The fit under the weakest penalty that waits also serves a few stronger ones.
+    """
     old, refit = state.parts, ~state.doubtful.any()
-    lane = jnp.argmax(jnp.where(refit, old.unresolved.any(axis=1), state.doubtful))
-    left_out = refit & (jnp.arange(whole.shape[0]) == jnp.argmax(old.unresolved[lane]))
+    row = jnp.argmax(old.unresolved.any(axis=0))
+    waiting = jnp.where(refit, old.unresolved[:, row], state.doubtful)
+    lanes = jnp.lexsort((strengths, ~waiting))[:_LANES_MENDED]
+    weakest, left_out = strengths[lanes[0]], refit & (jnp.arange(whole.shape[0]) == row)
     weights = 1 if whole.rows.weights is None else whole.rows.weights
     rows = whole.rows._replace(weights=jnp.where(left_out, 0, weights).astype(shape.dtype))
     design = make_design(rows, whole.intercept)
-    design, precision, factor = factorise_rows(design, strengths[lane] * shape)
+    design, precision, factor = factorise_rows(design, weakest * shape)
 
-    basis, projection = project(design, precision, factor.root)
-    smoother = Smoother(Spectrum(basis, jnp.ones_like(projection)[None]))
-    error = epsilon(basis) * (1 + jnp.sqrt(factor.inflation))[None]
+    basis, projection, shares = project(design, precision, factor.root)
+    # A stronger penalty magnifies the rounding of the shares, and may restore a dropped direction.
+    excess = ratio(strengths[lanes] - weakest, weakest)
+    served = (excess == 0) | ((excess < epsilon(basis) ** -0.27) & (factor.nullity == 0))
+    served = (served & waiting[lanes]).at[0].set(True)
+    excess = jnp.where(served, excess, 0)
+    smoother = Smoother(Spectrum(basis, 1 / (1 + excess[:, None] * shares)))
+    error = epsilon(basis) * (1 + jnp.sqrt(factor.inflation) + _SHARE_ROUNDING * excess)
     new = map_blocks(partial(_closed_form, design, smoother, projection, error), rows, _BLOCK_ROWS)
     level = (design.y_units.shift - whole.y_units.shift) + (design.y_units.low - whole.y_units.low)
 
-    def merge(lanes: Array, own: Array) -> Array:
-        return lanes.at[lane].set(jnp.where(refit & ~left_out, lanes[lane], own[0]))
+    def merge(parts: Array, own: Array) -> Array:
+        mended = served[:, None] & (left_out | ~refit)
+        return parts.at[lanes].set(jnp.where(mended, own, parts[lanes]))
 
     return _Mending(
         jax.tree.map(merge, old, new._replace(fitted=new.fitted + level)),
-        state.doubtful.at[lane].set(False),
-        state.deficient.at[lane].max(factor.nullity > 0),
-        state.refitted.at[lane].set(state.refitted[lane] | left_out),
+        state.doubtful.at[lanes].min(~served),
+        state.deficient.at[lanes].max(served & (factor.nullity > 0)),
+        state.refitted.at[lanes, row].max(served & refit),
     )

@@ -23,17 +23,19 @@ def whiten(design: Design, precision: Array, root: Array) -> tuple[Array, Array]
     return root @ whitener, cross @ whitener * design.y_units.unit
 
 
-def project(design: Design, precision: Array, root: Array) -> tuple[Array, Array]:
-    """The same, with y cleared from the directions in which the rows have only rounding.
+def project(design: Design, precision: Array, root: Array) -> tuple[Array, Array, Array]:
+    """The same in a basis where the precision is diagonal too, and that diagonal.
 
-    A tiny penalty would magnify that in a left-out row.
+    y is cleared from the directions in which the rows have only rounding. A tiny penalty would
+    magnify that in a left-out row.
     """
     product, cross, norms, whitener = _from_rows(design, precision, root)
     shares, rotation = symmetric.eigh(whitener.T @ product @ whitener)
     whitener = whitener @ rotation
     basis = root @ whitener
     rounding = 16 * epsilon(root) + rank_cutoff(root) ** 2 * (norms @ jnp.square(basis))
-    return basis, jnp.where(shares > rounding, cross @ whitener, 0) * design.y_units.unit
+    projection = jnp.where(shares > rounding, cross @ whitener, 0) * design.y_units.unit
+    return basis, projection, jnp.vecdot(symmetric.times(basis.T, precision), basis.T)
 
 
 def _from_rows(design: Design, precision: Array, root: Array) -> tuple[Array, Array, Array, Array]:
