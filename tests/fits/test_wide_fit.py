@@ -39,9 +39,17 @@ def rare_events(seed=2):
     return 1.0 * (rng.random((N, P)) < 0.01), 1.0 * rng.integers(4, size=N)
 
 
+def common_factors():
+    """Three of them leave each column under 1% of its variance, so rounding soon builds up."""
+    rng = np.random.default_rng(4)
+    X, y = sparse_signal(N, P, noise=3.0)
+    return X + 10 * rng.normal(size=(N, 3)) @ rng.normal(size=(3, P)), y
+
+
 DATA = {
     "noisy": lambda: sparse_signal(N, P, noise=3.0),
     "collinear": lambda: sparse_signal(N, P, correlation=0.99),
+    "common factors": common_factors,
     "sums of columns": sums_of_columns,
     "rare events": rare_events,
 }

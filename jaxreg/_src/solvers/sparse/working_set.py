@@ -103,6 +103,8 @@ def swap(
     against_active = jnp.where(active, gram, 0)
     swept = against_active @ matrix
     among_new = gram[:, slots] + swept @ against_active.T
+    # On collinear columns, each exchange would multiply any asymmetry by a hundred.
+    among_new = (among_new + among_new.T) / 2
     if ridge is not None:
         among_new += jnp.diag(ridge.at[ids].get(mode="fill", fill_value=0))
     edge = (jnp.where(active, 0, gram) - swept).at[:, slots].set(among_new)
