@@ -11,7 +11,7 @@ from support import duality_gap, slow, sparse_signal
 import jaxreg
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import column_moments, make_design
-from jaxreg._src.solvers.sparse import wide_fit
+from jaxreg._src.solvers.sparse import wide_fit, wide_path
 from jaxreg._src.solvers.sparse.problem import Problem
 
 N, P = 290, 600  # Two capacities.
@@ -141,3 +141,25 @@ def test_very_long_rows():
     fit = jaxreg.lasso(X + 100, y, 2.0, weights=counts)
     assert fit.ok
     assert duality_gap(X + 100, y, fit, 2.0, weights=counts) < 1e-8
+
+
+@pytest.mark.parametrize("walk", [wide_fit.solve, wide_path.follow])
+def test_float32_pivots_stay_true_on_collinear_columns(walk):
+    rng = np.random.default_rng(5)
+    X, y = sparse_signal(N, P, noise=3.0)
+    X += 2 * rng.normal(size=(N, 3)) @ rng.normal(size=(3, P))
+    X, y = np.float32(X - X.mean(axis=0)), np.float32(y - y.mean())
+    l1 = 1e-3 * np.abs(y @ X).max()
+
+    @jax.jit
+    def solve(X, y):
+        design = make_design(Rows(X, y, None), intercept=False)
+        problem = Problem(design, column_moments(design), 1e-4, 10_000)
+        point = walk(problem, 1 / design.x_units.unit, l1[None] / design.y_units.unit)
+        return design.to_user(point.coef[0])
+
+    coef = np.float64(solve(X, y))
+    pull = (y - X @ coef) @ X / l1
+    # Newton steps soon finish from this near. A tableau that drifts is off by many powers of ten.
+    assert_allclose(pull[coef != 0], np.sign(coef[coef != 0]), atol=0.1)
+    assert np.abs(pull).max() < 1.1

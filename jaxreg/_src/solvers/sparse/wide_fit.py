@@ -91,7 +91,8 @@ def _round(task: _Task, intake: int, state: _State) -> _State:
     strength = jnp.maximum(jnp.minimum(state.stride * pressure, state.ceiling), task.goal)
     penalty = jnp.minimum(strength * task.weight, unbounded(strength))
     excess = jnp.where(scale > 0, jnp.abs(state.correlation) - penalty, -jnp.inf)
-    working = working_set.swap(state.working, excess, intake, task.fetch, task.ridge)[0]
+    working = working_set.swap(state.working, excess, intake, task.fetch, task.ridge)
+    working = working_set.refreshed(working, task.ridge)
 
     own = working.taken(penalty)
     start = _resumed(working, own, state)

@@ -189,7 +189,7 @@ def _swap(sweep: _Sweep, state: _State, intake: int) -> WorkingSet:
     urgency = jnp.where(state.anchor.coef != 0, jnp.inf, state.urgency)
     fetch = partial(working_set.fetch, sweep.features, sweep.scale)
     active = state.support.signs != 0
-    return working_set.swap(state.working, urgency, intake, fetch, active=active)[0]
+    return working_set.swap(state.working, urgency, intake, fetch, active=active)
 
 
 def _walk(

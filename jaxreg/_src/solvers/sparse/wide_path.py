@@ -32,7 +32,6 @@ class _Task(NamedTuple):
     features: Array  # Xᵀ, (p, n)
     scale: Array  # (p,), to unit norm
     y: Array
-    cross: Array
     weight: Array  # of each column's penalty
     grid: Array  # falling, then NaN
     lanes: Array  # where each point of the grid came from
@@ -55,9 +54,8 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
     X, y = problem.design.block(problem.design.rows)
     scale = inverse_root(problem.moments.norms)
     order = jnp.argsort(jnp.where(grid >= 0, -grid, jnp.inf))
-    cross = problem.moments.cross * scale
-    task = _Task(row_major(X.T), scale, y, cross, weight * scale, grid[order], order)
-    state, count = _begin(task), jnp.sum(grid >= 0, dtype=jnp.int32)
+    task = _Task(row_major(X.T), scale, y, weight * scale, grid[order], order)
+    state, count = _begin(task, problem.moments.cross * scale), jnp.sum(grid >= 0, dtype=jnp.int32)
 
     for capacity, intake in working_set.capacities(min(n, p), p):
 
@@ -78,12 +76,12 @@ def follow(problem: Problem, weight: Array, grid: Array) -> Point:
     return state.points
 
 
-def _begin(task: _Task) -> _State:
+def _begin(task: _Task, cross: Array) -> _State:
     """An empty working set, above the first event."""
-    p, k, dtype = len(task.cross), len(task.grid), task.y.dtype
+    p, k, dtype = len(cross), len(task.grid), task.y.dtype
     nothing, zero = jnp.zeros(0, dtype), jnp.int32(0)
     empty = working_set.empty(task.y), homotopy.begin(jnp.diag(nothing), nothing).segment
-    entries = jnp.where(task.weight > 0, jnp.abs(task.cross) / task.weight, 0)
+    entries = jnp.where(task.weight > 0, jnp.abs(cross) / task.weight, 0)
     urgency = jnp.where(task.weight > 0, ratio(entries, entries.max()), jnp.inf)
     # A lane that is never solved has no correlations, and so cannot pass for optimal.
     unknown = jnp.full((k, p), jnp.nan, dtype)
@@ -100,7 +98,7 @@ def _grow(state: _State, capacity: int) -> _State:
 
 def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
     grid = task.grid
-    p, k = len(task.cross), len(grid)
+    p, k = len(task.scale), len(grid)
     # On a flat stretch of the path, a swap would be most of the round.
     is_due = state.urgency.at[state.working.ids].set(0, mode="drop").max() > _CLOSE
     kept = state.working, Tableau(state.working.matrix, state.segment)
@@ -175,12 +173,11 @@ def _round(problem: Problem, task: _Task, intake: int, state: _State) -> _State:
 def _swap(task: _Task, state: _State, intake: int) -> tuple[WorkingSet, Tableau]:
     """Take in the most urgent columns, and extend the path's segment to them."""
     fetch = partial(working_set.fetch, task.features, task.scale)
-    working, slots, against_active = working_set.swap(state.working, state.urgency, intake, fetch)
-    old = state.segment
-    value, slope = old.line @ against_active.T
-    segment = old._replace(
-        value=old.value.at[slots].set(working.taken(task.cross)[slots] - value),
-        slope=old.slope.at[slots].set(-slope),
-        pivots=jnp.diagonal(working.matrix),
-    )
-    return working, Tableau(working.matrix, segment)
+    working = working_set.refreshed(working_set.swap(state.working, state.urgency, intake, fetch))
+    old, (_, rows, matrix) = state.segment, working
+    # A Newton step from the correlations mends the rounding in the line.
+    correlations = (jnp.stack([task.y, jnp.zeros_like(task.y)]) - old.line @ rows) @ rows.T
+    change = jnp.where(old.active, correlations.at[1].add(-old.pull), 0) @ matrix
+    value, slope = jnp.where(old.active, old.line, correlations) - change
+    segment = old._replace(value=value, slope=slope, pivots=jnp.diagonal(matrix))
+    return working, Tableau(matrix, segment)

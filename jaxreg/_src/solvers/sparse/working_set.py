@@ -6,6 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._src.linalg import lapack, symmetric
+from jaxreg._src.linalg.eigenvalue import irregular
+from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.ranking import largest
 from jaxreg._src.solvers.sparse.tableau import is_active
 
@@ -78,12 +82,11 @@ def swap(
     ridge: Array | None = None,
     *,
     active: Array | None = None,
-) -> tuple[WorkingSet, Array, Array]:
+) -> WorkingSet:
     """Give the least urgent slots to the most urgent columns, and extend the tableau to them.
 
     `fetch(ids)` gives columns as rows, and zeros for an id of p. `ridge` adds to their squared
-    norms. Pass `active` if a larger ridge keeps the diagonal from showing it. Also returned are the
-    slots, and the products of their new columns with the active ones, `(intake, m)`.
+    norms. Pass `active` if a larger ridge keeps the diagonal from showing it.
     """
     matrix, p = working.matrix, len(urgency)
     active = working.active if active is None else active
@@ -111,4 +114,33 @@ def swap(
     # Scattered entry by entry: to scatter whole columns, XLA would transpose the tableau twice.
     across = jnp.arange(len(matrix), dtype=jnp.int32)
     matrix = placed(matrix, edge).at[across, slots[:, None]].set(edge, mode="promise_in_bounds")
-    return WorkingSet(placed(staying, ids), rows, matrix), slots, against_active
+    return WorkingSet(placed(staying, ids), rows, matrix)
+
+
+def refreshed(working: WorkingSet, ridge: Array | None = None) -> WorkingSet:
+    """The set, with its tableau made afresh from the columns if it has drifted from them.
+
+    A `swap` multiplies by an inverse, whose rounding builds up on collinear columns. In float32,
+    that would soon leave the rest of the work to Newton steps, at a hundred times the cost.
+    Float64 needs this too seldom to repay compiling it.
+    """
+    if epsilon(working.matrix) < 1e-10:
+        return working
+    (_, rows, matrix), active = working, working.active
+    own = 0 if ridge is None else working.taken(ridge)
+
+    def afresh() -> Array:
+        identity = jnp.eye(len(rows), dtype=rows.dtype)
+        gram = rows @ rows.T + own * identity
+        lower = symmetric.cholesky(jnp.where(active[:, None] & active, gram, identity))
+        sides = jnp.where(active, -identity, gram * active[:, None])
+        half = lapack.triangular_solve(lower, sides, left_side=True, lower=True)
+        fresh = jnp.where(active[:, None] | active, 0, gram) - half.T @ half
+        return jnp.where(jnp.isfinite(jnp.trace(fresh)), fresh, matrix)
+
+    probe = irregular(matrix)
+    image = probe @ matrix
+    point = jnp.where(active, -image, probe)
+    missed = rows @ (point @ rows) + own * point - jnp.where(active, probe, image)
+    has_drifted = jnp.abs(missed).max() > epsilon(missed) ** 0.4
+    return working._replace(matrix=when(has_drifted, afresh, matrix))
