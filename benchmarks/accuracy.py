@@ -53,6 +53,14 @@ def least_ridge_fold_loss(problem):
     return lambda losses: abs(np.min(losses) * len(problem.y) / total.min() - 1)
 
 
+def least_norm(problem):
+    """The relative error of `(coef, intercept)`, by the pseudo-inverse."""
+    mean, level = problem.X.mean(axis=0), problem.y.mean()
+    coef = np.linalg.pinv(problem.X - mean, 1e-10) @ (problem.y - level)
+    expected = np.append(coef, level - mean @ coef)
+    return lambda answer: np.sqrt(_squares(np.append(*answer) - expected) / _squares(expected))
+
+
 def ridge_coefficients(problem):
     """The largest relative error of `(coef, intercept)` over penalties or targets, by the SVD."""
     expected = np.column_stack(_ridge_by_svd(problem))

@@ -51,6 +51,10 @@ def _made(n, p, **options):
     return data
 
 
+def _factors(data, size):
+    return lambda tiny: problems.with_factors(*data(tiny), size)
+
+
 def _real(name, **options):
     return lambda tiny: bundled(name, **options)
 
@@ -151,6 +155,15 @@ CASES = {
     "one-net-small": _other(*_ONE_NET, _made(100, 1_000)),
     "one-net-dense": _on(_ONE_NET, "dense", _dense),
     "one-ridge-wide": _other("One ridge fit", tasks.RIDGE, one_l2, _made(1_000, 10_000)),
+    "one-ridge-factors": _other(
+        "One ridge fit, common factors", tasks.RIDGE, one_l2, _factors(_wide, 100)
+    ),
+    "one-lasso-factors": _other(
+        "One LASSO fit at 1e-4, common factors",
+        tasks.LASSO,
+        functools.partial(one_l1, share=1e-4),
+        _factors(_wide, 10),
+    ),
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
     "ridge-targets": _other(*_RIDGE_TARGETS, _made(10_000, 500, targets=100)),
     "ridge-targets-wide": _other(*_RIDGE_TARGETS, _made(500, 10_000, targets=100)),
@@ -159,8 +172,15 @@ CASES = {
     "ridge-folds-very-wide": _other(*_RIDGE_FOLDS, _made(100, 20_000)),
     "loo-tuned": _other(*_TUNED_LOO, _made(5_000, 500)),
     "loo-tuned-wide": _other(*_TUNED_LOO, _wide),
+    "loo-factors": _other(
+        "Ridge leave-one-out down to 1e-14, common factors",
+        tasks.RIDGE_LOO,
+        functools.partial(l2_path, least=1e-14),
+        _factors(_made(10_000, 200), 1e4),
+    ),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "least-squares-collinear": _on(_OLS, "ρ = 0.99", _made(200_000, 100, rho=0.99)),
+    "least-squares-wide": _other(_OLS[0], tasks.LEAST_NORM, unpenalised, _made(1_000, 1_500)),
     "evidence-units": _on(_EVIDENCE, "uneven units", _made(20_000, 100, decades=4)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),

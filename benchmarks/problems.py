@@ -74,20 +74,26 @@ def bundled(name, *, degree=1, standardise=False):
     return np.ascontiguousarray(preprocessing.scale(X) if standardise else X), y.astype(float)
 
 
+def with_factors(X, y, size):
+    """Add three common factors to the columns, each `size` times as large as a column."""
+    rng = np.random.default_rng(1)
+    return X + size * rng.standard_normal((len(X), 3)) @ rng.standard_normal((3, X.shape[1])), y
+
+
 def l1_path(X, y, *, num=100, l2_per_l1=0.0):
     """Penalties from the least that zeroes all, down to 1e-3 of it, or 1e-2 when wide."""
     l1 = _largest_l1(X, y) * np.geomspace(1, 1e-3 if len(X) > X.shape[1] else 1e-2, num)
     return Problem(X, y, l1, l2_per_l1 * l1)
 
 
-def one_l1(X, y, *, l2_per_l1=0.0):
-    l1 = 0.05 * _largest_l1(X, y)
+def one_l1(X, y, *, share=0.05, l2_per_l1=0.0):
+    l1 = share * _largest_l1(X, y)
     return Problem(X, y, l1, l2_per_l1 * l1)
 
 
-def l2_path(X, y, *, num=100):
-    """Penalties from 1e-4 to 100 times the mean squared length of a centred column."""
-    l2 = len(X) * X.var(axis=0).mean() * np.geomspace(1e-4, 1e2, num)
+def l2_path(X, y, *, num=100, least=1e-4):
+    """Penalties from `least` to 100 times the mean squared length of a centred column."""
+    l2 = len(X) * X.var(axis=0).mean() * np.geomspace(least, 1e2, num)
     return Problem(X, y, 0 * l2, l2)
 
 

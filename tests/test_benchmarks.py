@@ -15,11 +15,10 @@ from benchmarks.peers import Route, external
 ONE_OF_EACH_TASK = {
     case.task: name for name, case in reversed(CASES.items()) if case.table == "headline"
 }
+OTHERS = ["logistic-sweep", "logistic-sparse", "ridge-targets", "ridge-folds", "least-squares-wide"]
 
 
-@pytest.mark.parametrize(
-    "name", [*ONE_OF_EACH_TASK.values(), "logistic-sweep", "logistic-sparse", "ridge-targets"]
-)
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_TASK.values(), *OTHERS])
 def test_the_judge_passes_scikit_learn_and_fails_an_answer_that_is_slightly_off(name):
     task, problem = CASES[name].task, CASES[name].problem(tiny=True)
     route = next(route for route in task.routes(problem) if route.library == "scikit-learn")

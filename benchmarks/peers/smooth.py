@@ -55,6 +55,14 @@ def least_squares_routes(problem):
     ]
 
 
+def least_norm_routes(problem):
+    # The default cutoff may keep the direction that centring has emptied.
+    return [
+        Route("SciPy", f"lstsq, {driver}", functools.partial(_lstsq, driver=driver, cond=1e-10))
+        for driver in ("gelsy", "gelsd")
+    ] + [Route("scikit-learn", "LinearRegression", _linear_regression)]
+
+
 def evidence_routes(problem):
     return [Route("scikit-learn", "BayesianRidge", _bayesian_ridge, (1e-3, 1e-5, 1e-7))]
 
@@ -122,10 +130,10 @@ def _best_penalty(problem, count, *, mode):
     return RidgeCV(grid, gcv_mode=mode).fit(problem.X, problem.y).alpha_
 
 
-def _lstsq(problem, _, *, driver):
+def _lstsq(problem, _, *, driver, cond=None):
     mean = problem.columns.mean(axis=0)
     X, y = problem.columns - mean, problem.y - problem.y.mean()
-    coef = linalg.lstsq(X, y, lapack_driver=driver, overwrite_a=True, check_finite=False)[0]
+    coef = linalg.lstsq(X, y, cond, lapack_driver=driver, overwrite_a=True, check_finite=False)[0]
     return coef, problem.y.mean() - mean @ coef
 
 
