@@ -93,8 +93,8 @@ def test_absent_rows_reach_neither_the_predictions_nor_the_gradient():
 def test_a_wild_held_out_row_leaves_no_trace_in_its_own_fold(intercept, dtype):
     options = {"folds": FOLD[None] == 0, "intercept": intercept}
     expected = validate(**options).predictions[1:10]
-    vast = float(np.finfo(dtype).max) ** np.array([0.25, 0.49, 0.9])
-    for size in (*np.geomspace(10, 1e7, 40), *vast):
+    across_range = float(np.finfo(dtype).max) ** np.array([0.02, 0.1, 0.25, 0.49, 0.9])
+    for size in (*np.geomspace(10, 1e7, 40), *across_range):
         wild_X, wild_y = X.copy(), Y.copy()
         wild_X[0, 1] = wild_y[0] = size
         for data in ((wild_X, Y), (X, wild_y)):

@@ -39,11 +39,11 @@ def rare_events(seed=2):
     return 1.0 * (rng.random((N, P)) < 0.01), 1.0 * rng.integers(4, size=N)
 
 
-def common_factors():
-    """Three of them leave each column under 1% of its variance, so rounding soon builds up."""
-    rng = np.random.default_rng(4)
+def common_factors(size=10, seed=4):
+    """Three of them leave each column little of its variance, so rounding soon builds up."""
+    rng = np.random.default_rng(seed)
     X, y = sparse_signal(N, P, noise=3.0)
-    return X + 10 * rng.normal(size=(N, 3)) @ rng.normal(size=(3, P)), y
+    return X + size * rng.normal(size=(N, 3)) @ rng.normal(size=(3, P)), y
 
 
 DATA = {
@@ -145,9 +145,7 @@ def test_very_long_rows():
 
 @pytest.mark.parametrize("walk", [wide_fit.solve, wide_path.follow])
 def test_float32_pivots_stay_true_on_collinear_columns(walk):
-    rng = np.random.default_rng(5)
-    X, y = sparse_signal(N, P, noise=3.0)
-    X += 2 * rng.normal(size=(N, 3)) @ rng.normal(size=(3, P))
+    X, y = common_factors(size=2, seed=5)
     X, y = np.float32(X - X.mean(axis=0)), np.float32(y - y.mean())
     l1 = 1e-3 * np.abs(y @ X).max()
 
