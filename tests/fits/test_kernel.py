@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
+from support import slow, sparse_signal
 
 import jaxreg
-from jaxreg import Status
+from jaxreg import Status, likelihoods, priors
 from jaxreg._src.linalg.blocks import Rows
 from jaxreg._src.linalg.design import make_design
 from jaxreg._src.solvers import dual
@@ -129,3 +130,23 @@ def test_a_vast_constant_column_does_not_make_the_kernel_underflow(dtype):
         X[:, 0] = share * np.finfo(dtype).tiny ** -0.5
         fit = jaxreg.ridge(X, y, 1.0, weights=weights)
         assert_near(fit.coef, expected, np.finfo(dtype).eps ** 0.7)
+
+
+@pytest.mark.parametrize("shape", [(20, 150), slow((60, 40))])
+def test_an_empty_column_of_any_size_leaves_the_evidence_alone(shape, dtype):
+    X, y = (part.astype(dtype) for part in sparse_signal(*shape, noise=2))
+
+    def make(scale):
+        return jaxreg.Model(likelihoods.Normal(scale=2.0), priors.Normal(scale=scale))
+
+    @jax.jit
+    def evidences(X):
+        tuned, grid = jaxreg.tune(make, 1.0, X, y), np.array([0.1, 1], dtype)
+        swept = jax.vmap(lambda scale: jaxreg.posterior(make(scale), X, y).log_evidence)(grid)
+        return tuned.value, tuned.objective, *swept
+
+    X[:, 0] = 0
+    expected = evidences(X)
+    for size in np.finfo(dtype).tiny ** -np.array([0.45, 0.49, 0.5, 0.51, 0.9]):
+        X[:, 0] = size
+        assert_allclose(evidences(X), expected, rtol=np.finfo(dtype).eps ** 0.5)

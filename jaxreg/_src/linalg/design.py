@@ -148,12 +148,19 @@ def make_design(rows: Rows, intercept: bool) -> Design:
         offset, size = (sums.reshape(anchor.shape) / total for sums in column_sums(terms, own))
         # The mean cannot stand in for the size: in a standardised column it is only rounding.
         unit = power_of_two(jnp.maximum(jnp.abs(anchor), size))
+        unit = _capped_if_empty(unit, (size == 0) & (intercept | (anchor == 0)))
         if intercept:
             return Units(*two_sum(anchor, offset), unit)
         return Units(jnp.zeros_like(unit), 0 * size, unit)  # zero, but NaN for `finite`
 
     x_units, y_units = units(rows.X, x_anchor), units(rows.y[:, None], y_anchor)
     return Design(rows, x_units, y_units, total, intercept)
+
+
+def _capped_if_empty(unit: Array, empty: Array) -> Array:
+    """Kernels put all columns in the largest unit. If an empty one set it, they could underflow."""
+    largest = jnp.where(empty, 0, unit).max(initial=0)
+    return jnp.where(largest > 0, jnp.minimum(unit, largest), unit)
 
 
 def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
@@ -165,12 +172,14 @@ def _heaviest_row(rows: Rows) -> tuple[Array, Array]:
 
 
 def _offset_and_size(anchor: Array, rows: Rows) -> list[Array]:
-    """X less the anchor, and its magnitudes, both weighted."""
+    """X less the anchor, and the magnitudes of that, both weighted."""
     if rows.weights is None:
         X = side_by_side(rows.X)
-        return [X - jnp.tile(anchor, X.shape[1] // max(anchor.size, 1)), jnp.abs(X)]
-    terms, weights = [rows.X - anchor, jnp.abs(rows.X)], rows.weights[:, None]
-    return [jnp.where(weights > 0, weights * term, 0) for term in terms]
+        offset = X - jnp.tile(anchor, X.shape[1] // max(anchor.size, 1))
+    else:
+        weights = rows.weights[:, None]
+        offset = jnp.where(weights > 0, weights * (rows.X - anchor), 0)
+    return [offset, jnp.abs(offset)]
 
 
 def gram_moments(design: Design) -> Moments:

@@ -27,7 +27,7 @@ def filled(kernel: Array, level: Array, present: Array) -> Array:
 def in_range(size: Array) -> Array:
     """Whether a kernel of this size, with its penalty, has lost nothing that matters to underflow.
 
-    A constant column or a held-out row may set units in which all the others are tiny.
+    A vague prior on a constant column, or a held-out row, may leave all the rest tiny.
     """
     return size > jnp.finfo(size.dtype).tiny ** 0.6
 

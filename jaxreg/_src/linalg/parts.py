@@ -82,9 +82,10 @@ def _pool(own: Units, squares: Array, totals: Array) -> tuple[Units, Array, Arra
         each part's mean times its root weight.
     """
     zero = jnp.zeros((), totals.dtype)
-    # The unit of a column of zeros says nothing of its size in other parts.
-    sizes = select(totals > 0, jnp.where((own.shift == 0) & (squares == 0), 0, own.unit), zero)
-    unit = power_of_two(sizes.max(axis=0))
+    # The unit of a column that is empty in one part says nothing of its size.
+    sizes = select(totals > 0, jnp.where(squares == 0, 0, own.unit), zero)
+    means = select(totals > 0, jnp.abs(own.shift), zero)
+    unit = power_of_two(jnp.maximum(sizes, means).max(axis=0))
     # About one part's mean, a column that is constant in the union is centred to exactly zero.
     anchor = own.shift[jnp.argmax(totals)]
     offsets = (own.shift - anchor) + own.low
