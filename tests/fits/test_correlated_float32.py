@@ -64,3 +64,16 @@ def test_single_fits_posteriors_and_summaries_keep_four_digits():
     assert error(jaxreg.posterior(model, X, y).mean.coef, expected) < 1e-4
     assert error(jaxreg.summarize(X, y).fit(model).coef, expected) < 1e-4
     assert error(jaxreg.least_squares(X, y).coef, by_svd(X, y, 0.0)[0]) < 1e-4
+
+
+def test_lanes_that_share_a_factor_each_get_their_own_fit():
+    """More lanes need the rows than one group holds, in no order, with repeats and a bad one."""
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(300, 4)) @ rng.normal(size=(4, 12))).astype(np.float32)
+    y = (X[:, 0] + rng.normal(size=300)).astype(np.float32)
+    grid = np.float32([*rng.permutation(np.geomspace(1e-3, 1e2, 60)), 1e-3, 1e-3, 0, -1])
+    fits = SWEEP(X, y, grid)
+    assert fits.status.tolist() == 62 * [Status.OK] + [Status.RANK_DEFICIENT, Status.INVALID_INPUT]
+    expected, refined = by_svd(X, y, grid[:62])[0], grid[:62] < 0.05
+    assert error(fits.coef[:62], expected) < 5e-4
+    assert error(fits.coef[:62][refined], expected[refined]) < 1e-5

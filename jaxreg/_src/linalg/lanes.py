@@ -63,23 +63,3 @@ def when(flag: Array, compute: Callable[[], T], otherwise: T) -> T:
     return lax.cond(
         lane_max(jnp.any(flag)), lambda: select(flag, compute(), otherwise), lambda: otherwise
     )
-
-
-def redo(pending: Array, compute: Callable[[Array], T], results: T) -> T:
-    """Replace row `i` of `results` by `compute(i)` for each pending `i`.
-
-    A `vmap` takes the same `i` throughout, so many targets share the work that depends on X alone.
-    """
-
-    def replace_first(state: tuple[Array, T]) -> tuple[Array, T]:
-        waiting, done = state
-        index = jnp.argmax(waiting)
-        done = jax.tree.map(lambda rows, new: rows.at[index].set(new), done, compute(index))
-        return waiting.at[index].set(False), done
-
-    def run() -> T:
-        start = lane_max(pending), results
-        return lax.while_loop(lambda state: state[0].any(), replace_first, start)[1]
-
-    # The branch keeps XLA from hoisting the loop's set-up into the common path.
-    return when(pending, run, results)

@@ -1,7 +1,7 @@
 """Corrections from the rows, for solutions that were found from the Gram matrix.
 
 That matrix's rounding costs twice the digits that a QR factorisation loses. A residual computed
-from the rows wins them back, for all lanes in one pass. `refine` is exact, but takes one at a time.
+from the rows wins them back, for all lanes in one pass. `refine` is exact, but six times the work.
 """
 
 from typing import NamedTuple

@@ -13,8 +13,9 @@ from jax import Array, lax
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, sum_blocks
 from jaxreg._src.linalg.design import Design, Units
-from jaxreg._src.linalg.factor import Factor, resolved_inflation
+from jaxreg._src.linalg.factor import resolved_inflation
 from jaxreg._src.linalg.floats import epsilon, power_of_two, two_sum, worst
+from jaxreg._src.linalg.groups import Inverse
 
 Pair = tuple[Array, Array]  # a number held as high + low
 Slices = tuple[Array, Array, Array]
@@ -39,18 +40,17 @@ class _State(NamedTuple):
     passes: Array
 
 
-def refine(design: Design, factor: Factor, precision: Array, cross: Array) -> Refined:
-    """Minimise `½‖y − X coef‖² + ½ coefᵀ precision coef`, from its Hessian's factor and `Xᵀy`."""
+def refine(design: Design, inverse: Inverse, precision: Array, cross: Array) -> Refined:
+    """Minimise `½‖y − X coef‖² + ½ coefᵀ precision coef`, from its Hessian's inverse and `Xᵀy`."""
     # Constant folding would otherwise simplify the error terms away.
     design = lax.optimization_barrier(design)
-    eps = epsilon(factor.root)
+    eps, reach, inflation = epsilon(cross), inverse.reach, inverse.factor.inflation
     mean = design.x_units.low / design.x_units.unit
-    reach = jnp.linalg.norm(factor.root, axis=1)
     # A float32 block is short, because its length comes out of the slices' 24 bits.
     block_rows = 256 if eps > 1e-10 else None
 
     # Starting from the normal equations saves a pass, where they keep some digits.
-    resolved = factor.inflation < resolved_inflation(cross)
+    resolved = inflation < resolved_inflation(cross)
 
     def size_of(point: Array) -> Array:
         return worst(jnp.where(reach > 0, point[:-1] / reach, 0))
@@ -65,10 +65,10 @@ def refine(design: Design, factor: Factor, precision: Array, cross: Array) -> Re
         )
         slope = (high[:-1] - symmetric.times(point[:-1], precision)) + low[:-1]
         level_slope = (high[-1] + low[-1]) * design.intercept
-        step = factor.solve(slope - mean * level_slope)
+        step = inverse.solve(slope - mean * level_slope)
         correction = jnp.append(step, level_slope / design.total - mean @ step)
         size = size_of(correction)
-        remaining = size * factor.inflation * eps
+        remaining = size * inflation * eps
         going = (remaining > eps**1.25 * size_of(point)) | ((state.passes == 0) & ~resolved)
         # Under a tiny penalty one correction can overshoot along a null direction and the next,
         # as large, undo it. So progress is judged over two passes.
@@ -79,7 +79,7 @@ def refine(design: Design, factor: Factor, precision: Array, cross: Array) -> Re
         return _State(point, correction, (state.sizes[1], size), going, rss, state.passes + 1)
 
     zero = jnp.zeros(len(mean) + 1, mean.dtype)
-    rough, level = factor.solve(cross), design.y_units.low / design.y_units.unit
+    rough, level = inverse.solve(cross), design.y_units.low / design.y_units.unit
     first = jnp.where(resolved, jnp.append(rough, level - mean @ rough), 0)
     start = _State(zero, first, (zero[0] + jnp.inf,) * 2, jnp.array(True), zero[0], jnp.int32(0))
     end = lax.while_loop(lambda state: state.going, correct, start)

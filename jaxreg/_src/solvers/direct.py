@@ -1,8 +1,8 @@
 """Least squares and ridge in closed form: `(XᵀX + P)⁻¹ Xᵀy`.
 
 Every penalty of a sweep is solved from one decomposition of the Gram matrix. Those that lose
-digits by it are polished together from the rows. One that loses too many for that is solved again
-on its own, and refined.
+digits by it are polished together from the rows. Those that lose too many for that are factorised
+from the rows in groups, and refined.
 """
 
 from functools import partial
@@ -14,9 +14,9 @@ from jax import Array
 from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import rows_per_block
 from jaxreg._src.linalg.design import Design, Moments, gram_moments
-from jaxreg._src.linalg.factor import factorise
 from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, row_units, worst
-from jaxreg._src.linalg.lanes import redo, when
+from jaxreg._src.linalg.groups import Inverse, redo
+from jaxreg._src.linalg.lanes import when
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import (
     Diagonalised,
@@ -149,16 +149,17 @@ def _solve_lanes(
     else:
         coef, rss, doubtful = polish(design, pencil, Lanes(coef, rss, (rough | rss_cancels) & live))
 
-    def from_rows(index: Array) -> tuple[_Answer, Array]:
+    def from_rows(index: Array, inverse: Inverse) -> tuple[_Answer, Array]:
         own = strengths[index] * precision
-        factor = factorise(design, gram, own)
-        refined = refine(design, factor, own, cross)
+        refined = refine(design, inverse, own, cross)
         slope = cross - refined.coef @ gram - symmetric.times(refined.coef, own)
         error = ratio(worst(slope * inverse_root(size[index])), jnp.sqrt(target))
-        return _Answer(*refined, factor.nullity > 0), error
+        return _Answer(*refined, inverse.factor.nullity > 0), error
 
     answer = _Answer(coef, design.intercept_of(coef), rss, jnp.zeros_like(live))
-    return redo(live & doubtful, from_rows, (answer, optimality))
+    return redo(
+        live & doubtful, (design, gram, precision), strengths, from_rows, (answer, optimality)
+    )
 
 
 def from_gram(
@@ -174,11 +175,8 @@ def from_gram(
     _, rough = _loss_of_digits(pencil, gram)
     start = Lanes(result, jnp.zeros_like(result[:, 0]), rough & live)
     result, _, doubtful = polish(design, pencil, start, vectors)
-    return redo(
-        doubtful,
-        lambda i: factorise(design, gram, strengths[i] * precision).solve(vectors[i]),
-        result,
-    )
+    hessian = design, gram, precision
+    return redo(doubtful, hessian, strengths, lambda i, inverse: inverse.solve(vectors[i]), result)
 
 
 def _inverse(data: tuple[Design, Moments | None], lanes: tuple[Array, Array]) -> Array:

@@ -16,7 +16,8 @@ from jaxreg._src.linalg import symmetric
 from jaxreg._src.linalg.blocks import Rows, map_blocks, rows_per_block
 from jaxreg._src.linalg.design import Design, Moments, gram_moments, make_design
 from jaxreg._src.linalg.eigenvalue import irregular
-from jaxreg._src.linalg.floats import epsilon, ratio, worst
+from jaxreg._src.linalg.floats import epsilon, worst
+from jaxreg._src.linalg.groups import next_group, served_by_first
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
@@ -151,7 +152,7 @@ def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Me
     old, refit = state.parts, ~state.doubtful.any()
     row = jnp.argmax(old.unresolved.any(axis=0))
     waiting = jnp.where(refit, old.unresolved[:, row], state.doubtful)
-    lanes = jnp.lexsort((strengths, ~waiting))[:_LANES_MENDED]
+    lanes = next_group(waiting, strengths, _LANES_MENDED)
     weakest, left_out = strengths[lanes[0]], refit & (jnp.arange(whole.shape[0]) == row)
     weights = 1 if whole.rows.weights is None else whole.rows.weights
     rows = whole.rows._replace(weights=jnp.where(left_out, 0, weights).astype(shape.dtype))
@@ -159,11 +160,7 @@ def _mend(whole: Design, shape: Array, strengths: Array, state: _Mending) -> _Me
     design, precision, factor = factorise_rows(design, weakest * shape)
 
     basis, projection, shares = project(design, precision, factor.root)
-    # A stronger penalty magnifies the rounding of the shares, and may restore a dropped direction.
-    excess = ratio(strengths[lanes] - weakest, weakest)
-    served = (excess == 0) | ((excess < epsilon(basis) ** -0.27) & (factor.nullity == 0))
-    served = (served & waiting[lanes]).at[0].set(True)
-    excess = jnp.where(served, excess, 0)
+    served, excess = served_by_first(waiting[lanes], strengths[lanes], factor)
     smoother = Smoother(Spectrum(basis, 1 / (1 + excess[:, None] * shares)))
     error = epsilon(basis) * (1 + jnp.sqrt(factor.inflation) + _SHARE_ROUNDING * excess)
     new = map_blocks(partial(_closed_form, design, smoother, projection, error), rows, _BLOCK_ROWS)
