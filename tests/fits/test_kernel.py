@@ -146,7 +146,7 @@ def test_an_empty_column_of_any_size_leaves_the_evidence_alone(shape, dtype):
         return tuned.value, tuned.objective, *swept
 
     X[:, 0] = 0
-    expected = evidences(X)
+    expected = np.array(evidences(X))
     for size in np.finfo(dtype).tiny ** -np.array([0.45, 0.49, 0.5, 0.51, 0.9]):
         X[:, 0] = size
         assert_allclose(evidences(X), expected, rtol=np.finfo(dtype).eps ** 0.5)
