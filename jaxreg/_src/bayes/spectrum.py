@@ -18,7 +18,7 @@ from jaxreg._src.linalg.design import Design, Moments, gram_moments
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.kernel import row_products
 from jaxreg._src.linalg.lanes import when
-from jaxreg._src.linalg.roots import data_triangle, triangle_from_gram
+from jaxreg._src.linalg.roots import data_triangle, triangle, triangle_from_gram
 from jaxreg._src.solvers import turns
 from jaxreg._src.solvers.pieces import factors_that_fit
 
@@ -163,6 +163,7 @@ def _by_svd(design: Design, moments: Moments | None, relative: Array) -> Spectru
         X, y = design.block(design.rows)
         X, rss = X * relative, jnp.zeros_like(y[0])
     # With the longest columns first, the SVD also resolves what the shortest ones add.
-    order = jnp.argsort(column_squares(X), descending=True)
-    left, singular, _ = lapack.svd(X[:, order], full_matrices=False)
+    X = X[:, jnp.argsort(column_squares(X), descending=True)]
+    # LAPACK would start from this triangle too, but slowly, and form right vectors as large as X.
+    left, singular, _ = lapack.svd(triangle(X.T).T if p > n else X, full_matrices=False)
     return Spectrum(jnp.square(singular), jnp.square(y @ left), rss)

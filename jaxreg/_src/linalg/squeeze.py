@@ -52,9 +52,7 @@ class Squeezed(NamedTuple):
 
 def squeeze(design: Design, scales: Array) -> Squeezed:
     """Factorise the standardised X times each of `scales` `(s, p)`, which share no column."""
-    n, p = design.shape
-    # At this width, the links take about as much room as a block does.
-    blocks = column_blocks(design, math.isqrt(n * p))
+    n, blocks = design.shape[0], _blocks(design)
     identity = jnp.eye(n, dtype=scales.dtype)
 
     def absorb(squares: Array, index: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -76,3 +74,25 @@ def squeeze(design: Design, scales: Array) -> Squeezed:
     zero = jnp.zeros((len(scales), n, n), scales.dtype)
     squares, steps = lax.scan(absorb, zero, jnp.arange(blocks.count))
     return Squeezed(squares, blocks, scales != 0, *steps)
+
+
+def squares_of(design: Design, scales: Array) -> Array:
+    """Only their squares, which takes half as long."""
+    n, blocks = design.shape[0], _blocks(design)
+
+    def of_set(scale: Array) -> Array:
+        def absorb(index: Array, square: Array) -> Array:
+            def factorise() -> Array:
+                R: Array = lapack.qr(jnp.hstack([blocks.scaled(index, scale), square]).T, mode="r")
+                return R.T
+
+            return when(blocks.take(index, scale).any(), factorise, square)
+
+        return lax.fori_loop(0, blocks.count, absorb, jnp.zeros((n, n), scale.dtype))  # type: ignore[no-any-return]
+
+    return lax.map(of_set, scales)  # type: ignore[no-any-return]
+
+
+def _blocks(design: Design) -> ColumnBlocks:
+    """At this width, the links take about as much room as a block does."""
+    return column_blocks(design, math.isqrt(math.prod(design.shape)))

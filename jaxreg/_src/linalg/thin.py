@@ -8,6 +8,7 @@ from jax import Array
 from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.factor import rank_cutoff
 from jaxreg._src.linalg.floats import ratio
+from jaxreg._src.linalg.lanes import when
 
 
 class Thin(NamedTuple):
@@ -30,6 +31,13 @@ def thin_svd(matrix: Array, size: Array | None = None, rank: Array | None = None
     if rank is not None:
         kept &= jnp.arange(len(values)) < rank
     return Thin(left.T * kept, values * kept, right.T * kept[:, None])
+
+
+def thin_svd_unless_zero(matrix: Array) -> Thin:
+    """The same, for a matrix that is usually zero. LAPACK would take almost as long over that."""
+    (n, p), rank = matrix.shape, min(matrix.shape)
+    zero = Thin(*(jnp.zeros(shape, matrix.dtype) for shape in [(n, rank), rank, (rank, p)]))
+    return when(matrix.any(), lambda: thin_svd(matrix), zero)
 
 
 def of_rank_zero(like: Array) -> Thin:

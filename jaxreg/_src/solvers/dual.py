@@ -12,12 +12,12 @@ from jax import Array, lax
 
 from jaxreg._src.linalg.design import Design, column_norms
 from jaxreg._src.linalg.factor import resolved_inflation
-from jaxreg._src.linalg.floats import epsilon, inverse_root, power_of_two, ratio, row_norms, worst
+from jaxreg._src.linalg.floats import epsilon, inverse_root, ratio, row_norms, row_units, worst
 from jaxreg._src.linalg.kernel import column_mixtures, filled, in_range, row_mixtures, row_products
 from jaxreg._src.linalg.lanes import lane_max, select
 from jaxreg._src.linalg.pencil import Pencil, solve_pencil, trusted_amplification
-from jaxreg._src.linalg.squeeze import Squeezed, squeeze
-from jaxreg._src.linalg.thin import thin_svd
+from jaxreg._src.linalg.squeeze import squeeze
+from jaxreg._src.linalg.thin import thin_svd, thin_svd_unless_zero
 
 _MAX_PASSES = 4
 
@@ -36,9 +36,10 @@ class Scaled(NamedTuple):
         """The penalised columns."""
         return self.X * self.scale
 
-    def squeezed(self, design: Design) -> Squeezed:
-        """The penalised columns, and the free ones."""
-        return squeeze(design, jnp.stack([self.scale, self.free_scale]))
+    @property
+    def scales(self) -> Array:
+        """Those of the penalised columns, and of the free ones."""
+        return jnp.stack([self.scale, self.free_scale])
 
 
 class Fits(NamedTuple):
@@ -156,10 +157,15 @@ def tilted_by_kernel(
     scale, strength = problem.scale, problem.strengths[:, None]
     drift = ratio(tilts * scale, strength)  # where the prior alone would end
     rhs = targets - column_mixtures(design, scale, drift)
-    size = power_of_two(worst(rhs, axis=1))[:, None]  # Dividing twice by λ could underflow.
-    weights, _, doubtful = _through_kernel(_kernel(design, scale), problem, rhs / size)
-    coef = scale * (drift + size * row_mixtures(design, scale, weights))
-    return (coef, size * (strength * weights)), doubtful | (strengths == 0)
+    # Dividing twice by λ could underflow.
+    size = row_units(jnp.hstack([rhs, drift * jnp.finfo(drift.dtype).tiny ** 0.5]))
+    matrix = _kernel(design, scale)
+    weights, pencil, doubtful = _through_kernel(matrix, problem, rhs / size)
+    coef = drift / size + row_mixtures(design, scale, weights)
+    found = _Lanes(weights, coef, jnp.zeros_like(strengths), doubtful)
+    found = _polish(design, problem._replace(y=targets / size), matrix, pencil, found)
+    residuals = size * (strength * found.weights)
+    return (scale * (size * found.coef), residuals), found.doubtful | (strengths == 0)
 
 
 def tilted_by_svd(
@@ -186,7 +192,7 @@ def _through_svd(
     design: Design, problem: Scaled, norms: Array, y: Array, tilts: Array | None
 ) -> _Split:
     """Minimise the penalised squares less `tiltᵀcoef`, for targets `(k, n)` or `(1, n)`."""
-    squeezed, scale = problem.squeezed(design), problem.scale + problem.free_scale
+    squeezed, scale = squeeze(design, problem.scales), problem.scale + problem.free_scale
     size = (jnp.sqrt(norms) * problem.scale).max()
     strength = jnp.where(problem.strengths > 0, problem.strengths, jnp.inf)[:, None]
     small = jnp.zeros((2, *y.shape), y.dtype) if tilts is None else squeezed.shrink(tilts * scale)
@@ -202,7 +208,7 @@ def _on_squares(
     squares: Array, size: Array, most_rank: Array | int, strengths: Array, y: Array, tilts: Array
 ) -> _Split:
     """The same with the free columns projected out. The first axis is of penalised, then free."""
-    Z, free, strength = squares[0], thin_svd(squares[1]), strengths[:, None]
+    Z, free, strength = squares[0], thin_svd_unless_zero(squares[1]), strengths[:, None]
     # A tilt on the free coefficients is the same as a change of y.
     change = (tilts[1] @ free.right.T * free.reciprocals) @ free.left.T
     y, tilt = y + change, tilts[0] - change @ Z

@@ -15,10 +15,13 @@ from jaxreg._src.linalg.roots import valued
 from jaxreg._src.linalg.spread import log_positive
 from jaxreg._src.solvers import implicit, squares, turns
 from jaxreg._src.solvers.batching import by_shape, one_lane, sweepable
-from jaxreg._src.solvers.leave_one_out import tall, tall_formula, wide
+from jaxreg._src.solvers.leave_one_out import tall, tall_formula, wide, wide_formula
 from jaxreg._src.solvers.leave_one_out.accuracy import Residuals
 from jaxreg._src.solvers.solution import Penalty
 from jaxreg._src.status import Status
+
+# From a penalty: the residuals, their derivatives in its logarithm, and the status.
+_Slopes = Callable[[Array], tuple[Array, Array, Array]]
 
 
 def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array, Array]:
@@ -29,11 +32,15 @@ def leave_one_out(rows: Rows, penalty: Penalty, intercept: bool) -> tuple[Array,
     residuals = implicit.with_derivative(
         _formula, found.values, (rows, penalty._replace(l2=l2)), (design, moments, found.refitted)
     )
-    status = jnp.where(found.deficient, jnp.int32(Status.RANK_DEFICIENT), jnp.int32(Status.OK))
     # Judged from the penalty, since a look at the residuals would store them all.
     held = l2 if moments is None else standard_precision(design, l2)
-    finite = design.finite & jnp.isfinite(held).all()
-    return residuals, jnp.where(finite, status, jnp.int32(Status.INVALID_INPUT))
+    return residuals, _status(design, held, found.deficient)
+
+
+def _status(design: Design, penalty: Array, deficient: Array) -> Array:
+    status = jnp.where(deficient, jnp.int32(Status.RANK_DEFICIENT), jnp.int32(Status.OK))
+    finite = design.finite & jnp.isfinite(penalty).all()
+    return jnp.where(finite, status, jnp.int32(Status.INVALID_INPUT))
 
 
 def along_one_penalty(
@@ -45,21 +52,37 @@ def along_one_penalty(
     """
     one = jnp.ones((), rows.y.dtype)
     design = squares.reduce(rows, loc, intercept).under(one).design
-    quick = wide.curve(design) if _is_wide(design, one) else tall.curve(design)
-
-    def careful(l2: Array) -> tuple[Array, Array]:
-        return leave_one_out(rows, Penalty(l2=l2, loc=loc), intercept)
+    present = rows.weights_or_ones != 0
+    with_slopes = _wide_slopes(design) if _is_wide(design, one) else _tall_slopes(design, rows, loc)
 
     def at(l2: Array) -> tuple[Array, Array]:
-        here = lax.stop_gradient((l2,))
-        values, slopes, trusted = jax.jvp(quick, here, here, has_aux=True)
-        present = rows.weights_or_ones != 0
-        trusted &= (l2 > 0) & design.finite & jnp.all(jnp.isfinite(values + slopes) | ~present)
-        found = values, slopes, jnp.int32(Status.OK)
-        values, slopes, status = when(
-            ~trusted, lambda: jax.jvp(careful, here, here, has_aux=True), found
-        )
+        values, slopes, status = with_slopes(lax.stop_gradient(l2))
         return valued(values, jnp.where(present, slopes, 0) * log_positive(l2)), status
+
+    return at
+
+
+def _wide_slopes(design: Design) -> _Slopes:
+    curve = wide.curve(design)
+
+    def at(l2: Array) -> tuple[Array, Array]:
+        found = curve(l2)
+        return found.values[0], _status(design, l2, found.deficient[0])
+
+    return lambda l2: jax.jvp(at, (l2,), (l2,), has_aux=True)
+
+
+def _tall_slopes(design: Design, rows: Rows, loc: Array) -> _Slopes:
+    quick, absent = tall.curve(design), rows.weights_or_ones == 0
+
+    def careful(l2: Array) -> tuple[Array, Array]:
+        return leave_one_out(rows, Penalty(l2=l2, loc=loc), design.intercept)
+
+    def at(l2: Array) -> tuple[Array, Array, Array]:
+        values, slopes, trusted = jax.jvp(quick, (l2,), (l2,), has_aux=True)
+        trusted &= (l2 > 0) & design.finite & jnp.all(jnp.isfinite(values + slopes) | absent)
+        found = values, slopes, jnp.int32(Status.OK)
+        return when(~trusted, lambda: jax.jvp(careful, (l2,), (l2,), has_aux=True), found)
 
     return at
 
@@ -101,4 +124,4 @@ def _formula(inputs: tuple[Rows, Penalty], known: tuple[Design, Moments | None, 
         rows = rows._replace(weights=weights)
         return tall_formula.formula(rows, l2, loc, design, moments, refitted)
     X, y = jnp.where(weights[:, None] > 0, rows.X - shift, 0), jnp.where(weights > 0, rows.y, 0)
-    return wide.formula(Rows(X, y - X @ loc, weights), l2, design.intercept)
+    return wide_formula.formula(Rows(X, y - X @ loc, weights), l2, design.intercept)
