@@ -2,9 +2,11 @@
 
 Cholesky serves well-conditioned columns. Otherwise the rows are whitened by what their Gram
 matrix does resolve and multiplied out again, which resolves the rest. Unlike Householder QR this
-is all matrix products, so sharded rows stay where they are.
+is all matrix products, so sharded rows stay where they are. Least squares first looks for the usual
+cause, a few redundant columns, which is up to three times as fast.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,8 +14,12 @@ from jax import Array, lax
 
 from jaxreg._src.linalg import lapack, symmetric
 from jaxreg._src.linalg.design import Design
-from jaxreg._src.linalg.floats import epsilon
+from jaxreg._src.linalg.floats import epsilon, row_units
 from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.redundant import find_redundant
+
+# Up to here, a search for redundant columns gains too little to repay compiling.
+_FEW_COLUMNS = 64
 
 
 class Factor(NamedTuple):
@@ -47,8 +53,12 @@ def resolved_inflation(like: Array) -> float:
     return float(epsilon(like) ** -0.6)
 
 
-def factorise(design: Design, gram: Array, precision: Array) -> Factor:
+def factorise(design: Design, gram: Array, precision: Array | None) -> Factor:
     """Factorise `gram + precision`. The precision is `(p,)` or `(p, p)`, in standard units."""
+    unpenalised, precision = (
+        precision is None,
+        jnp.zeros_like(gram[0]) if precision is None else precision,
+    )
     hessian, scale = symmetric.equilibrate(gram + symmetric.dense(precision))
     root = symmetric.inverse_factor(hessian)
     inflation = symmetric.inflation(root)
@@ -63,6 +73,9 @@ def factorise(design: Design, gram: Array, precision: Array) -> Factor:
     # Refinement must also converge, which it would not on thousands of similar columns.
     resolved &= inflation * symmetric.crowding(hessian) < epsilon(gram) ** -0.8
     unresolved = ~resolved & jnp.isfinite(hessian).all()
+    if unpenalised and len(gram) > _FEW_COLUMNS:
+        attempt = partial(_drop_redundant, design, hessian, scale)
+        factor, unresolved = when(unresolved, attempt, (factor, unresolved))
     return when(unresolved, lambda: _reveal_rank(design, precision, hessian, scale), factor)
 
 
@@ -88,37 +101,65 @@ def _reveal_rank(design: Design, precision: Array, hessian: Array, scale: Array)
     kept = singular > rank_cutoff(hessian) * singular[0]
     root = directions.T * jnp.where(kept, 1 / singular, 0)
     inflation = symmetric.inflation(root)
-    # Rounding leaks every column into the null space. Across very different units that leak
-    # would decide the least norm, so it is cut out.
     projector = product(directions * ~kept[:, None])
-    leak = jnp.minimum(16 * eps * singular[0] * jnp.sqrt(inflation), 1e-2 / len(scale))
-    projector = jnp.where(jnp.abs(projector) > leak, projector, 0)
+    projector = _without_leaks(projector, singular[0] * jnp.sqrt(inflation))
+    nullity = (~kept).sum(dtype=jnp.int32)
+    return _of_least_norm(design, scale, root, _spanning(projector, nullity), nullity)
 
-    unit, nullity = design.x_units.unit, (~kept).sum(dtype=jnp.int32)
-    null = _orthonormal_basis(projector, scale / unit, nullity)
+
+def _drop_redundant(design: Design, hessian: Array, scale: Array) -> tuple[Factor, Array]:
+    """The factor if a few exact dependences are the only trouble, and whether they are not."""
+    root, relations, count, remainder = find_redundant(design, hessian, scale)
+    inflation, largest = symmetric.inflation(root), jnp.sqrt(symmetric.crowding(hessian))
+    serves = inflation < epsilon(root) ** -0.4
+    serves &= jnp.abs(remainder) < jnp.square(rank_cutoff(root) * largest)
+    relations = _without_leaks(relations / row_units(relations), largest * jnp.sqrt(inflation))
+    return _of_least_norm(design, scale, root, relations, count * serves), ~serves
+
+
+def _without_leaks(null: Array, condition: Array) -> Array:
+    """Rounding leaks every column into a null space, and in uneven units would decide the norm."""
+    leak = jnp.minimum(16 * epsilon(null) * condition, 1e-2 / null.shape[1])
+    return jnp.where(jnp.abs(null) > leak, null, 0)
+
+
+def _of_least_norm(design: Design, scale: Array, root: Array, null: Array, count: Array) -> Factor:
+    """From any inverse's root, and `count` rows that span the null space, for unit columns."""
+    unit, empty, inflation = design.x_units.unit, scale == 0, symmetric.inflation(root)
+    null = _orthonormal(null * (scale / unit), count).T
     root = (scale / unit)[:, None] * root
     root = unit[:, None] * (root - null @ (null.T @ root))
     # Empty columns are null directions too; they take the places that the basis left free.
-    place = nullity + jnp.cumsum(empty) - 1
+    place = count + jnp.cumsum(empty) - 1
+    null = jnp.pad(null, ((0, 0), (0, len(scale) - null.shape[1])))
     null += empty[:, None] & (place[:, None] == jnp.arange(len(scale)))
-    return Factor(root, null, nullity + empty.sum(dtype=jnp.int32), inflation)
+    return Factor(root, null, count + empty.sum(dtype=jnp.int32), inflation)
 
 
-def _orthonormal_basis(projector: Array, scale: Array, rank: Array) -> Array:
-    """Gram-Schmidt on pivoted columns of `scale * projector`. It keeps exact zeros exact."""
+def _spanning(projector: Array, rank: Array) -> Array:
+    """Rows that span the projector's range, by pivoted Cholesky. It keeps exact zeros exact."""
 
-    def add_vector(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        remaining, taken, basis = state
+    def add_row(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        remaining, taken = state
         pivot = jnp.argmax(remaining)
-        column = projector[pivot] - taken[:, pivot] @ taken
-        column /= jnp.sqrt(column[pivot])
-        vector = scale * column
-        for _ in range(2):
-            vector /= jnp.abs(vector).max()
-            vector -= (basis @ vector) @ basis
-        basis = basis.at[index].set(vector / jnp.linalg.norm(vector))
-        return remaining - column * column, taken.at[index].set(column), basis
+        row = projector[pivot] - taken[:, pivot] @ taken
+        row /= jnp.sqrt(row[pivot])
+        return remaining - row * row, taken.at[index].set(row)
 
-    start = jnp.diagonal(projector), jnp.zeros_like(projector), jnp.zeros_like(projector)
-    basis: Array = lax.fori_loop(jnp.int32(0), rank, add_vector, start)[2]
-    return basis.T
+    start = jnp.diagonal(projector), jnp.zeros_like(projector)
+    rows: Array = lax.fori_loop(jnp.int32(0), rank, add_row, start)[1]
+    return rows
+
+
+def _orthonormal(rows: Array, count: Array) -> Array:
+    """Gram-Schmidt on the first rows, which also keeps exact zeros. The rest become zero."""
+
+    def add_row(index: Array, basis: Array) -> Array:
+        row = rows[index]
+        for _ in range(2):
+            row /= jnp.abs(row).max()
+            row -= (basis @ row) @ basis
+        return basis.at[index].set(row / jnp.linalg.norm(row))
+
+    basis: Array = lax.fori_loop(jnp.int32(0), count, add_row, jnp.zeros_like(rows))
+    return basis

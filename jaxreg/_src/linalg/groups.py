@@ -55,7 +55,7 @@ def served_by_first(waiting: Array, strengths: Array, factor: Factor) -> tuple[A
 
 def redo(
     pending: Array,
-    hessian: tuple[Design, Array, Array],
+    hessian: tuple[Design, Array, Array | None],
     strengths: Array,
     compute: Callable[[Array, Inverse], T],
     results: T,
@@ -68,10 +68,12 @@ def redo(
     design, gram, precision = hessian
 
     def alone() -> T:
-        found = compute(jnp.int32(0), Inverse(factorise(design, gram, strengths[0] * precision)))
+        own = None if precision is None else strengths[0] * precision
+        found = compute(jnp.int32(0), Inverse(factorise(design, gram, own)))
         return jax.tree.map(lambda leaf: leaf[None], found)
 
     def replace_group(state: tuple[Array, T]) -> tuple[Array, T]:
+        assert precision is not None
         waiting, done = state
         lanes = next_group(waiting, strengths, _LANES)
         weakest = strengths[lanes[0]] * precision

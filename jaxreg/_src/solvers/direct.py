@@ -157,9 +157,8 @@ def _solve_lanes(
         return _Answer(*refined, inverse.factor.nullity > 0), error
 
     answer = _Answer(coef, design.intercept_of(coef), rss, jnp.zeros_like(live))
-    return redo(
-        live & doubtful, (design, gram, precision), strengths, from_rows, (answer, optimality)
-    )
+    hessian = design, gram, None if unpenalised else precision
+    return redo(live & doubtful, hessian, strengths, from_rows, (answer, optimality))
 
 
 def from_gram(

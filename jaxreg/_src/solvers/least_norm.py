@@ -67,7 +67,7 @@ def _pseudo_inverse(design: Design, moments: Moments | None) -> _Inverse:
         return _Inverse(span * thin.reciprocals, None, span, jnp.array(True), design.total)
     gram = (moments or gram_moments(design)).gram
     assert gram is not None
-    factor = factorise(design, gram, jnp.zeros_like(unit))
+    factor = factorise(design, gram, None)
     root = factor.root / unit[:, None]
     return _Inverse(root, factor.null, None, factor.nullity > 0, design.total)
 
