@@ -34,6 +34,7 @@ class _State(NamedTuple):
     pending: Array
     rounds: Array
     full: Array  # whether the last round put all but a few of its columns to use
+    gap: Array  # each lane's, after the last round
 
 
 def descend(
@@ -61,7 +62,8 @@ def descend(
         spent |= state.rounds >= _MAX_ROUNDS
         return state.pending.any() & fits & ~spent
 
-    state, outgrown = _State(start, live, jnp.int32(0), jnp.array(False)), 0
+    unknown = jnp.full_like(start.rss, jnp.inf)
+    state, outgrown = _State(start, live, jnp.int32(0), jnp.array(False), unknown), 0
     for capacity, room in stages.plan(problem.design, has_ridge, is_dense):
         if capacity == p > most_gathered(problem.design):
             return _on_all_columns(problem, l1, l2, has_work(room, state), state)
@@ -152,8 +154,13 @@ def _round(problem: Problem, l1: Array, l2: Array, sizes: list[int], state: _Sta
         rounds = jnp.where(slow.any() & is_sparse, _MAX_ROUNDS, rounds)
 
     point = problem.evaluate(jnp.zeros_like(l1).at[:, ids].set(found.coef), found.steps)
-    pending = state.pending & ~problem.certify(point, l1, l2)[1]
-    return _State(point, pending, rounds, _columns_in_use(point) >= size - size // 16)
+    gap, solved = problem.certify(point, l1, l2)
+    pending = state.pending & ~solved
+    # If no other column wants in and the gap stays, as rounding may make it, rounds only repeat.
+    waiting = (point.coef == 0) & (jnp.abs(point.correlation) > l1)
+    gains = waiting.any(axis=1) | (gap < state.gap / 2)
+    rounds = jnp.where(jnp.any(pending & gains), rounds, _MAX_ROUNDS)
+    return _State(point, pending, rounds, _columns_in_use(point) >= size - size // 16, gap)
 
 
 def _solve_part(
