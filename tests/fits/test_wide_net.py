@@ -47,13 +47,25 @@ def test_a_grid_of_strong_and_weak_ridges_with_invalid_lanes():
     assert np.count_nonzero(path.coef[9]) > 5 * N  # Far more than a working set holds.
 
 
-@pytest.mark.parametrize("share", [1e-2, 1e-4])
+@pytest.mark.parametrize("share", [0.1, 1e-2, 1e-3, 1e-4])
 def test_equal_columns_get_equal_coefficients(share, dtype):
     X, y, l1 = problem()
     X[:, -100:] = X[:, :100]
     coef = path_of(*(array.astype(dtype) for array in (X, y, l1, share * l1))).coef
     assert np.count_nonzero(coef[-1, :100]) > 3
     assert_allclose(coef[:, -100:], coef[:, :100], atol=3e-3 * np.abs(coef).max())
+
+
+@pytest.mark.cpu
+@pytest.mark.usefixtures("float32_mode")
+def test_float32_walks_on_where_common_factors_make_the_columns_nearly_dependent():
+    (X, y, _), rng = problem(), np.random.default_rng(1)
+    X += 3 * rng.normal(size=(N, 3)) @ rng.normal(size=(3, P))
+    l1 = np.abs((y - y.mean()) @ X).max() * np.geomspace(1, 1e-2, LANES)
+    path = path_of(*(array.astype(np.float32) for array in (X, y, l1, l1 / 10)))
+    assert path.ok.all()
+    assert duality_gap(X, y, path, l1, l1 / 10).max() < 1e-4
+    assert path.steps.mean() < 50
 
 
 @pytest.mark.slow

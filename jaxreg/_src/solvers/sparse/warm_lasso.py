@@ -146,9 +146,16 @@ def _least_pivot(like: Array) -> float:
     return math.pow(epsilon(like), 0.4)
 
 
-def is_damped(support: Support) -> Array:
-    """Whether the active columns are so near to dependent that the least pivot decides shares."""
-    return support.diagonal.min() * _least_pivot(support.diagonal) < -0.4
+def is_damped(solver: Solver, l2: Array, slack: Array) -> Array:
+    """For each row of `l2`, whether the least pivot decides the shares of nearly dependent columns.
+
+    Guesses undo the damping, unless it is many times the ridge, or the ridge pulls too faintly to
+    be told from the `slack` that is allowed in a slope.
+    """
+    (_, scale, support), least = solver, _least_pivot(l2)
+    ridge, size = l2 * scale * scale, jnp.abs(support.coef).max()
+    slight = (ridge < least / 32) | (ridge * size < 100 * slack * scale)
+    return jnp.any((support.diagonal * least < -0.4) & slight, axis=1)
 
 
 def _lag(task: Task, support: Support) -> Array:

@@ -139,7 +139,10 @@ def _round(problem: Problem, sweep: _Sweep, intake: int, is_last: bool, state: _
     )
     tried, last = jnp.arange(len(lanes)) < count, count - 1
     # Unlike damped pivots, the rival gives equal columns equal shares however slight the ridge.
-    declined = tried & warm_lasso.is_damped(support) & l2.any(axis=1)
+    damped = warm_lasso.is_damped(
+        walk.solver, *map(jax.vmap(working.taken), (l2, problem.tol * l1))
+    )
+    declined = tried & damped & l2.any(axis=1)
     passed = tried & ~declined & problem.certify(found, l1, l2)[1]
     failed = tried & ~declined & ~passed
 
