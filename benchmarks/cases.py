@@ -55,6 +55,10 @@ def _factors(data, size):
     return lambda tiny: problems.with_factors(*data(tiny), size)
 
 
+def _levels(data):
+    return lambda tiny: problems.with_levels(*data(tiny))
+
+
 def _real(name, **options):
     return lambda tiny: bundled(name, **options)
 
@@ -154,6 +158,9 @@ CASES = {
     "one-net-wide": _other(*_ONE_NET, _wide),
     "one-net-small": _other(*_ONE_NET, _made(100, 1_000)),
     "one-net-dense": _on(_ONE_NET, "dense", _dense),
+    "net-factors": _other(
+        "Elastic-net path, common factors", *_NET[1:], _factors(_wide, 2), every_way=True
+    ),
     "one-ridge-wide": _other("One ridge fit", tasks.RIDGE, one_l2, _made(1_000, 10_000)),
     "one-ridge-factors": _other(
         "One ridge fit, common factors", tasks.RIDGE, one_l2, _factors(_wide, 100)
@@ -163,6 +170,13 @@ CASES = {
         tasks.LASSO,
         functools.partial(one_l1, share=1e-4),
         _factors(_wide, 10),
+    ),
+    "ridge-factors": _other(
+        "Ridge sweep down to 1e-8, common factors",
+        tasks.RIDGE,
+        functools.partial(l2_path, least=1e-8),
+        _factors(_made(10_000, 300), 10),
+        every_way=True,
     ),
     "ridge-square": _on(_RIDGE, "seed 9", _made(1_000, 1_900, seed=9)),
     "ridge-targets": _other(*_RIDGE_TARGETS, _made(10_000, 500, targets=100)),
@@ -178,9 +192,18 @@ CASES = {
         functools.partial(l2_path, least=1e-14),
         _factors(_made(10_000, 200), 1e4),
     ),
+    "loo-factors-wide": _other(
+        "Ridge leave-one-out down to 1e-14, common factors",
+        tasks.RIDGE_LOO,
+        functools.partial(l2_path, least=1e-14),
+        _factors(_wide, 1e4),
+    ),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "least-squares-collinear": _on(_OLS, "ρ = 0.99", _made(200_000, 100, rho=0.99)),
     "least-squares-wide": _other(_OLS[0], tasks.LEAST_NORM, unpenalised, _made(1_000, 1_500)),
+    "least-squares-levels": _other(
+        "Least squares, every level", tasks.LEAST_NORM, unpenalised, _levels(_made(10_000, 300))
+    ),
     "evidence-units": _on(_EVIDENCE, "uneven units", _made(20_000, 100, decades=4)),
     "logistic-square": _on(_LOGISTIC, "seed 7", _made(5_000, 1_000, seed=7)),
     "logistic-wide": _on(_LOGISTIC, "seed 7", _made(1_000, 5_000, seed=7)),

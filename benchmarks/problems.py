@@ -80,6 +80,14 @@ def with_factors(X, y, size):
     return X + size * rng.standard_normal((len(X), 3)) @ rng.standard_normal((3, X.shape[1])), y
 
 
+def with_levels(X, y):
+    """Replace half the columns by an indicator for every level of categories that have ten."""
+    X, rng = X.copy(), np.random.default_rng(1)
+    for start in range(0, X.shape[1] // 20 * 10, 10):
+        X[:, start : start + 10] = np.eye(10)[rng.integers(10, size=len(X))]
+    return X, y
+
+
 def l1_path(X, y, *, num=100, l2_per_l1=0.0):
     """Penalties from the least that zeroes all, down to 1e-3 of it, or 1e-2 when wide."""
     l1 = _largest_l1(X, y) * np.geomspace(1, 1e-3 if len(X) > X.shape[1] else 1e-2, num)
