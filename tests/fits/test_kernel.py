@@ -104,6 +104,16 @@ def test_strong_common_factors_cost_no_more_digits_than_in_a_qr(dtype):
             assert_near(coef, exact, max(100 * eps * size, eps**0.5))
 
 
+def test_nor_do_they_cost_a_gradient_more(dtype):
+    slopes = jax.jit(jax.grad(lambda y, X, w: jaxreg.ridge(X, y, 0.5, weights=w).coef[1]))
+    eps, direction = np.finfo(dtype).eps, np.cos(np.arange(16))
+    for size in np.geomspace(3, eps**-0.35, 7):
+        X, y, weights = factors(size, dtype=dtype)
+        expected = by_mpmath(X, direction, weights, 0.5)  # The fit is linear in y.
+        allowed = eps * max(100 * size, eps**-0.25) * np.abs(expected).max()
+        assert abs(slopes(y, X, weights) @ direction - expected[1]) < allowed
+
+
 def test_least_squares_on_a_few_more_columns_than_rows_has_the_least_norm():
     for size in (0, 100, 1e4, 1e7):
         X, y, weights = factors(size, p=40)
@@ -122,13 +132,16 @@ def test_the_gradient_of_that_least_norm_equals_central_differences():
     assert_allclose(np.sum(slope * wave), (up - down) / 2e-6, rtol=1e-6)
 
 
-def test_a_vast_constant_column_does_not_make_the_kernel_underflow(dtype):
+@pytest.mark.parametrize("by_prior", [False, True])
+def test_a_vast_constant_column_does_not_make_the_kernel_underflow(by_prior, dtype):
     X, y, weights = factors(0, dtype=dtype)
     X[:, 0] = 0
     expected = by_mpmath(X, y, weights, 1.0)
     for share in np.geomspace(1e-4, 1, 9):
-        X[:, 0] = share * np.finfo(dtype).tiny ** -0.5
-        fit = jaxreg.ridge(X, y, 1.0, weights=weights)
+        size, scale = share * np.finfo(dtype).tiny ** -0.5 / 2, np.ones(X.shape[1], dtype)
+        X[:, 0], scale[0] = (1, size) if by_prior else (size, 1)
+        model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Normal(scale=scale))
+        fit = jaxreg.fit(model, X, y, weights=weights)
         assert_near(fit.coef, expected, np.finfo(dtype).eps ** 0.7)
 
 

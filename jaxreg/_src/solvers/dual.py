@@ -192,7 +192,9 @@ def _through_svd(
     design: Design, problem: Scaled, norms: Array, y: Array, tilts: Array | None
 ) -> _Split:
     """Minimise the penalised squares less `tiltᵀcoef`, for targets `(k, n)` or `(1, n)`."""
-    squeezed, scale = squeeze(design, problem.scales), problem.scale + problem.free_scale
+    # An empty column would pick up rounding, which a vague prior then magnifies.
+    squeezed = squeeze(design, problem.scales * (norms > 0))
+    scale = problem.scale + problem.free_scale
     size = (jnp.sqrt(norms) * problem.scale).max()
     strength = jnp.where(problem.strengths > 0, problem.strengths, jnp.inf)[:, None]
     small = jnp.zeros((2, *y.shape), y.dtype) if tilts is None else squeezed.shrink(tilts * scale)
