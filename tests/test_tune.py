@@ -190,6 +190,24 @@ def test_leave_one_out_is_tuned_from_the_rows_where_their_gram_matrix_fails():
     assert error(tuned.value) < min(error(tuned.value * 0.9), error(tuned.value * 1.1))
 
 
+@pytest.mark.parametrize("size", [1e2, 1e6])
+def test_wide_leave_one_out_is_tuned_from_the_rows_where_their_kernel_fails(size, dtype):
+    X, y, _ = problem(14, 20, seed=2)
+    X[:, -1] *= size ** (1 if dtype is np.float64 else 0.5)
+    X, y = X.astype(dtype), y.astype(dtype)
+    tuned = tune(X, y, None, lambda l2: gaussian(l2**-0.5), 1.0, by="loo")
+
+    def error(l2):
+        return np.mean((y - refit_each_row_exactly(X, y.astype(float), float(l2))) ** 2)
+
+    least_error = error(tuned.value)
+    assert tuned.ok
+    assert_allclose(
+        tuned.objective, (least_error + np.log(2 * np.pi)) / 2, np.finfo(dtype).eps ** 0.55
+    )
+    assert least_error < min(error(tuned.value * 0.95), error(tuned.value * 1.05))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e-6])
 def test_leave_one_out_tunes_a_penalty_for_each_group(unit):

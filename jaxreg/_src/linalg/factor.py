@@ -55,10 +55,8 @@ def resolved_inflation(like: Array) -> float:
 
 def factorise(design: Design, gram: Array, precision: Array | None) -> Factor:
     """Factorise `gram + precision`. The precision is `(p,)` or `(p, p)`, in standard units."""
-    unpenalised, precision = (
-        precision is None,
-        jnp.zeros_like(gram[0]) if precision is None else precision,
-    )
+    unpenalised = precision is None
+    precision = jnp.zeros_like(gram[0]) if precision is None else precision
     hessian, scale = symmetric.equilibrate(gram + symmetric.dense(precision))
     root = symmetric.inverse_factor(hessian)
     inflation = symmetric.inflation(root)

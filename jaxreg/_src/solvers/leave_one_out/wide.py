@@ -54,9 +54,9 @@ def curve(design: Design) -> Callable[[Array], Residuals]:
     matrix = row_products(design, weakest.scale)
     kernel = from_products(design, matrix)
     unused = _Careful(kernel, matrix, Thin(matrix, matrix[0], matrix), matrix[0] > 0, matrix[0, 0])
-    careful = when(
-        _is_doubtful(weakest, matrix, kernel), lambda: _from_rows(design, weakest), unused
-    )
+    # If the kernel is accurate without a penalty, it is so with any.
+    needed = _is_doubtful(weakest, matrix, kernel)
+    careful = when(needed, lambda: _from_rows(design, weakest), unused)
 
     def at(l2: Array) -> Residuals:
         problem = dual.scale_by_prior(design, shape, l2[None])
@@ -116,9 +116,8 @@ def _residuals(kernel: Kernel, matrix: Array, problem: dual.Scaled) -> tuple[Arr
     slack = problem.strengths[:, None] * diagonal
     light = (jnp.diagonal(matrix) < tolerance(matrix) * jnp.diagonal(matrix).max()) & (slack > 0.5)
     light &= ~problem.free_scale.any()
-    return coef, jnp.where(
-        light, quotient(problem.y - coef @ matrix, slack), quotient(coef, diagonal)
-    )
+    if_light = quotient(problem.y - coef @ matrix, slack)
+    return coef, jnp.where(light, if_light, quotient(coef, diagonal))
 
 
 def _real_squares_dropped(design: Design, kernel: Kernel, scale: Array) -> Array:
