@@ -132,14 +132,23 @@ def test_the_gradient_of_that_least_norm_equals_central_differences():
     assert_allclose(np.sum(slope * wave), (up - down) / 2e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize("by_prior", [False, True])
-def test_a_vast_constant_column_does_not_make_the_kernel_underflow(by_prior, dtype):
+def test_a_vast_constant_column_does_not_make_the_kernel_underflow(dtype):
     X, y, weights = factors(0, dtype=dtype)
     X[:, 0] = 0
     expected = by_mpmath(X, y, weights, 1.0)
     for share in np.geomspace(1e-4, 1, 9):
-        size, scale = share * np.finfo(dtype).tiny ** -0.5 / 2, np.ones(X.shape[1], dtype)
-        X[:, 0], scale[0] = (1, size) if by_prior else (size, 1)
+        X[:, 0] = share * np.finfo(dtype).tiny ** -0.5
+        fit = jaxreg.ridge(X, y, 1.0, weights=weights)
+        assert_near(fit.coef, expected, np.finfo(dtype).eps ** 0.7)
+
+
+def test_nor_does_a_vague_prior_on_a_constant_column(dtype):
+    X, y, weights = factors(0, dtype=dtype)
+    X[:, 0] = 0
+    expected = by_mpmath(X, y, weights, 1.0)
+    X[:, 0], scale = 1, np.ones(X.shape[1], dtype)
+    for share in np.geomspace(1e-4, 1, 9):
+        scale[0] = share * np.finfo(dtype).tiny ** -0.5 / 2
         model = jaxreg.Model(likelihoods.Normal(scale=1.0), priors.Normal(scale=scale))
         fit = jaxreg.fit(model, X, y, weights=weights)
         assert_near(fit.coef, expected, np.finfo(dtype).eps ** 0.7)
