@@ -87,6 +87,7 @@ _ONE = "One LASSO fit", tasks.LASSO, one_l1
 _ONE_NET = "One elastic net", tasks.ELASTIC_NET, functools.partial(one_l1, l2_per_l1=1.0)
 _RIDGE = "Ridge sweep", tasks.RIDGE, l2_path
 _LOO = "Ridge leave-one-out", tasks.RIDGE_LOO, l2_path
+_DEEP_LOO = f"{_LOO[0]} down to 1e-14", tasks.RIDGE_LOO, functools.partial(l2_path, least=1e-14)
 _RIDGE_TARGETS = "One ridge fit to 100 targets", tasks.RIDGE_TARGETS, one_l2
 _RIDGE_FOLDS = "10-fold ridge sweep", tasks.RIDGE_FOLDS, l2_path
 _TUNED_LOO = "Ridge tuned by leave-one-out", tasks.TUNED_LOO, l2_path
@@ -186,18 +187,8 @@ CASES = {
     "ridge-folds-very-wide": _other(*_RIDGE_FOLDS, _made(100, 20_000)),
     "loo-tuned": _other(*_TUNED_LOO, _made(5_000, 500)),
     "loo-tuned-wide": _other(*_TUNED_LOO, _wide),
-    "loo-factors": _other(
-        "Ridge leave-one-out down to 1e-14, common factors",
-        tasks.RIDGE_LOO,
-        functools.partial(l2_path, least=1e-14),
-        _factors(_made(10_000, 200), 1e4),
-    ),
-    "loo-factors-wide": _other(
-        "Ridge leave-one-out down to 1e-14, common factors",
-        tasks.RIDGE_LOO,
-        functools.partial(l2_path, least=1e-14),
-        _factors(_wide, 1e4),
-    ),
+    "loo-factors": _on(_DEEP_LOO, "common factors", _factors(_made(10_000, 200), 1e4)),
+    "loo-factors-wide": _on(_DEEP_LOO, "common factors", _factors(_wide, 1e4)),
     "loo-very-wide": _on(_LOO, "seed 9", _made(100, 20_000, seed=9)),
     "least-squares-collinear": _on(_OLS, "ρ = 0.99", _made(200_000, 100, rho=0.99)),
     "least-squares-wide": _other(_OLS[0], tasks.LEAST_NORM, unpenalised, _made(1_000, 1_500)),

@@ -30,10 +30,6 @@ class Factor(NamedTuple):
     nullity: Array
     inflation: Array  # the largest variance inflation factor: how much rounding is amplified
 
-    def solve(self, vectors: Array) -> Array:
-        """`vectors @ H⁺`."""
-        return (vectors @ self.root) @ self.root.T
-
 
 def rank_cutoff(like: Array) -> float:
     """Singular values below this fraction of the largest count as zero.

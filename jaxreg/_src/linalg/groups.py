@@ -16,6 +16,7 @@ from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.factor import Factor, factorise
 from jaxreg._src.linalg.floats import epsilon, ratio
 from jaxreg._src.linalg.lanes import lane_max, select, when
+from jaxreg._src.linalg.pencil import Spectrum
 
 T = TypeVar("T")
 
@@ -27,11 +28,11 @@ class Inverse(NamedTuple):
     """One lane's pseudo-inverse, `root diag(filters) rootᵀ`."""
 
     factor: Factor
-    filters: Array | float = 1.0
+    filters: Array
 
     def solve(self, vector: Array) -> Array:
         """`vector @ H⁺`."""
-        return (vector @ self.factor.root * self.filters) @ self.factor.root.T
+        return Spectrum(self.factor.root, self.filters).solve(vector)
 
     @property
     def reach(self) -> Array:
@@ -69,7 +70,7 @@ def redo(
 
     def alone() -> T:
         own = None if precision is None else strengths[0] * precision
-        found = compute(jnp.int32(0), Inverse(factorise(design, gram, own)))
+        found = compute(jnp.int32(0), Inverse(factorise(design, gram, own), jnp.ones_like(gram[0])))
         return jax.tree.map(lambda leaf: leaf[None], found)
 
     def replace_group(state: tuple[Array, T]) -> tuple[Array, T]:

@@ -15,6 +15,7 @@ from jaxreg._src.linalg import lapack
 from jaxreg._src.linalg.column_blocks import ColumnBlocks, column_blocks
 from jaxreg._src.linalg.design import Design
 from jaxreg._src.linalg.lanes import when
+from jaxreg._src.linalg.roots import triangle
 
 
 class Squeezed(NamedTuple):
@@ -83,8 +84,7 @@ def squares_of(design: Design, scales: Array) -> Array:
     def of_set(scale: Array) -> Array:
         def absorb(index: Array, square: Array) -> Array:
             def factorise() -> Array:
-                R: Array = lapack.qr(jnp.hstack([blocks.scaled(index, scale), square]).T, mode="r")
-                return R.T
+                return triangle(blocks.scaled(index, scale).T, square.T).T
 
             return when(blocks.take(index, scale).any(), factorise, square)
 

@@ -1,15 +1,11 @@
 """What the two forms return, and when they trust a Gram matrix."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._src.linalg.floats import epsilon
-
-# From one decomposition: the residuals under any scalar penalty, and whether to trust them.
-Curve = Callable[[Array], tuple[Array, Array]]
 
 
 class Residuals(NamedTuple):

@@ -5,6 +5,7 @@ decides some coefficient, since its closed form is 0/0; the leverages sum to at 
 rows are few.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from jaxreg._src.linalg.groups import next_group, served_by_first
 from jaxreg._src.linalg.lanes import lane_max
 from jaxreg._src.linalg.penalised import standard_precision
 from jaxreg._src.linalg.pencil import Spectrum, diagonalise
-from jaxreg._src.solvers.leave_one_out.accuracy import Curve, Residuals, least_slack, tolerance
+from jaxreg._src.solvers.leave_one_out.accuracy import Residuals, least_slack, tolerance
 from jaxreg._src.solvers.leave_one_out.smoother import Smoother, compress
 from jaxreg._src.solvers.leave_one_out.whitening import factorise_rows, project
 
@@ -77,8 +78,11 @@ def solve(
     return Residuals(_divided(design, end.parts), end.deficient, end.refitted)
 
 
-def curve(design: Design) -> Curve:
-    """The rows are kept in the diagonal basis, so that each penalty takes one pass over them."""
+def curve(design: Design) -> Callable[[Array], tuple[Array, Array]]:
+    """The residuals under any scalar penalty, and whether to trust them.
+
+    The rows are kept in the diagonal basis, so that each penalty takes one pass over them.
+    """
     gram, norms, cross, _ = gram_moments(design)
     precision = standard_precision(design, jnp.ones_like(norms))
     assert gram is not None
